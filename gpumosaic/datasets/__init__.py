@@ -1,0 +1,7 @@
+"""One reader per format, all ending in one `Dataset`."""
+
+from gpumosaic.datasets.dataset import Dataset, Sample
+from gpumosaic.datasets.opening import open_dataset
+from gpumosaic.datasets.problems import DatasetWarning, Problem
+
+__all__ = ["Dataset", "DatasetWarning", "Problem", "Sample", "open_dataset"]
