@@ -11,17 +11,19 @@ import numpy as np
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
 
-_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_JPEG_START, _JPEG_SCAN_MARK, _JPEG_END = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
 _JPEG_SCAN, _JPEG_APP1 = 0xDA, 0xE1
 # Noise that a decoder short of data would turn into pixels. The restart markers serve a cut that falls on one.
 _JPEG_FILLER = b"".join(bytes(range(37, 255, 3)) + bytes([0xFF, 0xD0 + restart]) for restart in range(8))
+_TWO_PIXEL_JPEG = cv2.imencode(".jpg", np.zeros((1, 2), np.uint8))[1].tobytes()
+_ZERO_FILL = bytes(32)
 _EXIF_PREFIX = b"Exif\0\0"
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
 _QUARTER_TURNS = (5, 6, 7, 8)
 _MAX_SEGMENTS = 100_000
-_MAX_EXIF_BYTES = 1 << 16
+_MAX_EXIF_BYTES = 65_527  # what a JPEG segment holds
 _BAD_HEADER = "the image's header is damaged or cut short"
 # The "grayscale" flags hold the reduction alone; the "color" ones would add BGR.
 _REDUCTION_FLAGS = {
@@ -47,8 +49,9 @@ class ImageHeader(NamedTuple):
 class _Stored(NamedTuple):
     width: int
     height: int
-    orientation: int | None  # None where only decoding tells which way OpenCV turns the picture
+    turned: bool | None  # whether a quarter turn swaps the sides; None where only decoding tells
     plain: bool
+    exif: bytes = b""  # as JPEG segments; they overrule `turned`
 
 
 def read_image(path: str, reduction: int = 1) -> np.ndarray:
@@ -63,6 +66,8 @@ def read_image(path: str, reduction: int = 1) -> np.ndarray:
     except (OSError, ValueError) as error:
         raise _unreadable(error) from error
     is_jpeg = data.startswith(_JPEG_START)
+    if is_jpeg and data.endswith(_ZERO_FILL):
+        data = data.rstrip(b"\0")  # a broken download leaves zeros, which would decode as pixels
     flags = cv2.IMREAD_COLOR_RGB | (_REDUCTION_FLAGS[reduction] if is_jpeg else 0)
     image = _decode(data, flags)
     if image is None and is_jpeg and _holds_every_pixel(data):
@@ -76,12 +81,12 @@ def probe_image(path: str) -> ImageHeader:
     """The size that `read_image` will give. Common formats cost a look at the header; rare ones are decoded."""
     try:
         with open_binary(path) as file:
-            width, height, orientation, plain = _read_header(file)
+            width, height, turned, plain, exif = _read_header(file)
     except (OSError, ValueError) as error:
         raise _unreadable(error) from error
-    if orientation is None:
+    if turned is None:
         height, width = read_image(path).shape[:2]
-    elif orientation in _QUARTER_TURNS:
+    elif turned or (exif and _turns_sideways(exif)):
         width, height = height, width
     return ImageHeader(width, height, plain)
 
@@ -112,13 +117,27 @@ def _holds_every_pixel(unended_jpeg: bytes) -> bool:
     """A whole picture does not depend on what follows it. Pillow decodes here, as OpenCV would warn on stderr."""
     from PIL.JpegImagePlugin import JpegImageFile
 
+    streams = [io.BytesIO(unended_jpeg + filler + _JPEG_END) for filler in (b"", _JPEG_FILLER)]
     try:
-        ended, filled = (
-            JpegImageFile(io.BytesIO(unended_jpeg + filler + _JPEG_END)).tobytes() for filler in (b"", _JPEG_FILLER)
-        )
-    except (OSError, SyntaxError, ValueError):
+        ended, filled = map(JpegImageFile, streams)
+        if "progressive" in ended.info:
+            first_scan = unended_jpeg.rfind(_JPEG_SCAN_MARK, 0, streams[0].tell())
+            if _finished_coefficients(unended_jpeg[first_scan:]) < 64 * len(ended.getbands()):
+                return False
+        return ended.tobytes() == filled.tobytes()
+    except (OSError, SyntaxError, ValueError, IndexError, struct.error):
         return False
-    return ended == filled
+
+
+def _finished_coefficients(scans: bytes) -> int:
+    """A progressive JPEG that stops between two scans decodes without complaint, but blurred."""
+    finished = 0
+    for scan in scans.split(_JPEG_SCAN_MARK)[1:]:
+        channels = scan[2]
+        first, last, precision = struct.unpack_from("BBB", scan, 3 + 2 * channels)
+        if precision & 0x0F == 0:
+            finished += channels * (last - first + 1)
+    return finished
 
 
 def _read_header(file: BinaryIO) -> _Stored:
@@ -141,7 +160,7 @@ def _read_header(file: BinaryIO) -> _Stored:
             stored = _bmp_header(head)
         elif head.startswith((b"II*\0", b"MM\0*")):
             tags = _tiff_tags(file)
-            stored = _Stored(tags[_WIDTH_TAG], tags[_HEIGHT_TAG], tags.get(_ORIENTATION_TAG, 1), plain=False)
+            stored = _Stored(tags[_WIDTH_TAG], tags[_HEIGHT_TAG], tags.get(_ORIENTATION_TAG) in _QUARTER_TURNS, False)
         else:
             stored = _rare_header(file)
     except (struct.error, KeyError) as error:
@@ -154,7 +173,8 @@ def _read_header(file: BinaryIO) -> _Stored:
 
 
 def _jpeg_header(file: BinaryIO, length: int) -> _Stored:
-    position, exif = 2, None
+    position = 2
+    exif: list[bytes] = []
     width = height = 0
     ordinary = False
     for _ in range(_MAX_SEGMENTS):
@@ -167,20 +187,20 @@ def _jpeg_header(file: BinaryIO, length: int) -> _Stored:
         if marker == _JPEG_SCAN:
             file.seek(length - 2)
             ended = file.read(2) == _JPEG_END
-            return _Stored(width, height, _exif_orientation(exif) if exif else 1, ordinary and ended)
+            return _Stored(width, height, False, ordinary and ended, b"".join(exif))
         if marker in _JPEG_FRAMES and not width:
             bits, height, width, channels = struct.unpack_from(">BHHB", segment, 4)
             ordinary = marker in _JPEG_HUFFMAN_FRAMES and bits == 8 and channels in (1, 3)
-        elif marker == _JPEG_APP1 and exif is None and segment.endswith(_EXIF_PREFIX):
-            exif = file.read(max(size - 8, 0))
+        elif marker == _JPEG_APP1 and segment.startswith(b"Exif", 4):
+            file.seek(position)
+            exif.append(file.read(2 + size))
         position += 2 + size
     raise ImageError(_BAD_HEADER)
 
 
 def _png_header(file: BinaryIO, head: bytes, length: int) -> _Stored:
     width, height, bits = struct.unpack_from(">IIB", head, 16)
-    position = 8
-    orientation: int | None = 1
+    position, exif = 8, b""
     animated = False
     for _ in range(_MAX_SEGMENTS):
         file.seek(position)
@@ -190,9 +210,10 @@ def _png_header(file: BinaryIO, head: bytes, length: int) -> _Stored:
             tail = file.read()
             late_exif = b"eXIf" in tail
             plain = bits <= 8 and b"IEND" in tail[-12:] and not (animated or late_exif)
-            return _Stored(width, height, None if late_exif or animated else orientation, plain)
+            return _Stored(width, height, None if late_exif or animated else False, plain, exif)
         if kind == b"eXIf":
-            orientation = _exif_orientation(file.read(min(size, _MAX_EXIF_BYTES)))
+            body = _EXIF_PREFIX + file.read(min(size, _MAX_EXIF_BYTES))
+            exif = struct.pack(">BBH", 0xFF, _JPEG_APP1, 2 + len(body)) + body
         animated |= kind == b"acTL"
         position += 12 + size
     raise ImageError(_BAD_HEADER)
@@ -203,18 +224,18 @@ def _webp_header(head: bytes) -> _Stored:
         flags, width, height = struct.unpack_from("B3x3s3s", head, 20)
         has_exif, animated = flags & 0x08, flags & 0x02
         sides = int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
-        return _Stored(*sides, None if has_exif else 1, plain=not animated)
+        return _Stored(*sides, None if has_exif else False, plain=not animated)
     if head[12:16] == b"VP8L":
         (packed,) = struct.unpack_from("<I", head, 21)
-        return _Stored((packed & 0x3FFF) + 1, (packed >> 14 & 0x3FFF) + 1, 1, plain=True)
+        return _Stored((packed & 0x3FFF) + 1, (packed >> 14 & 0x3FFF) + 1, False, plain=True)
     width, height = struct.unpack_from("<HH", head, 26)
-    return _Stored(width & 0x3FFF, height & 0x3FFF, 1, plain=True)
+    return _Stored(width & 0x3FFF, height & 0x3FFF, False, plain=True)
 
 
 def _bmp_header(head: bytes) -> _Stored:
     is_os2 = head[14:18] == b"\x0c\0\0\0"
     width, height = struct.unpack_from("<HH" if is_os2 else "<ii", head, 18)
-    return _Stored(width, abs(height), 1, plain=True)  # a negative height means rows stored from the top
+    return _Stored(width, abs(height), False, plain=True)  # a negative height means rows stored from the top
 
 
 def _rare_header(file: BinaryIO) -> _Stored:
@@ -237,15 +258,14 @@ def _rare_header(file: BinaryIO) -> _Stored:
     raise ImageError("the file is not an image that OpenCV reads")
 
 
-def _exif_orientation(exif: bytes) -> int | None:
-    try:
-        return _tiff_tags(io.BytesIO(exif)).get(_ORIENTATION_TAG, 1)
-    except (struct.error, KeyError):
-        return None
+def _turns_sideways(exif: bytes) -> bool:
+    """OpenCV has its own ways with damaged or repeated EXIF blocks, so it is asked, on a picture of two pixels."""
+    picture = _decode(_TWO_PIXEL_JPEG[:2] + exif + _TWO_PIXEL_JPEG[2:], cv2.IMREAD_GRAYSCALE)
+    return picture is not None and picture.shape == (2, 1)
 
 
 def _tiff_tags(file: BinaryIO) -> dict[int, int]:
-    """The first value of each tag in the first directory of a TIFF file or an EXIF block, read as an integer."""
+    """The first value of each tag in the first directory of a TIFF file, read as an integer."""
     file.seek(0)
     head = file.read(8)
     order = {b"II": "<", b"MM": ">"}[head[:2]]

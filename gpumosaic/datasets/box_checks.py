@@ -45,7 +45,7 @@ def check_boxes(draft: Draft, rows: np.ndarray, sizes: np.ndarray) -> tuple[np.n
             low, high = low / image_sizes, high / image_sizes
         else:
             outside = (values < -_ROUNDING) | (values > 1 + _ROUNDING)
-            report(outside.any(axis=1), "a coordinate is outside 0..1", _PIXELS_REMEDY)
+            report(_either(outside[:, :2] | outside[:, 2:]), "a coordinate is outside 0..1", _PIXELS_REMEDY)
             report(~_either(low + high != 0), "the box is centred on 0, 0, darknet's mark for no box", "Delete it.")
         whole_area = np.prod(high - low, axis=1)
         low, high = low.clip(0, 1), high.clip(0, 1)

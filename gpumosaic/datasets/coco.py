@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections import Counter
+from math import isfinite
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,8 @@ from gpumosaic.datasets.splits import SPELLINGS, spellings, split_folders, split
 from gpumosaic.errors import DatasetError
 
 _IMAGES_TO_LOCATE = 100
-_NO_CROWD = (0, None, "0")  # False equals 0
+_CROWD = (1, "1", "true", "True")  # True equals 1
+_NO_CROWD = (0, None, "0", "false", "False", "")
 
 
 # Only the fields named here are ever built, which keeps polygons out of memory. They are untyped so that one bad
@@ -28,6 +30,9 @@ class _Image(msgspec.Struct, gc=False):
     width: Any = None
     height: Any = None
 
+    def __post_init__(self) -> None:
+        self.id = _whole(self.id)
+
 
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Any = None
@@ -37,8 +42,13 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 class _Category(msgspec.Struct):
-    id: int | str
+    id: Any
     name: str | int
+
+    def __post_init__(self) -> None:
+        self.id = _whole(self.id)
+        if not isinstance(self.id, int | str):
+            raise ValueError("a category's id must be a whole number or a string")
 
 
 class _Categories(msgspec.Struct):
@@ -62,6 +72,8 @@ def read_coco(draft: Draft, path: Path) -> None:
     add_row = draft.rows.fromlist
     for place, annotation in enumerate(coco.annotations or [], 1):
         if annotation.iscrowd not in _NO_CROWD:
+            if annotation.iscrowd not in _CROWD:
+                _add_odd_annotation(draft, place, annotation, image_of, class_of)
             continue
         try:
             image = image_of[annotation.image_id]
@@ -89,6 +101,11 @@ def _load(path: Path, shape: type[Document]) -> Document:
         ) from error
 
 
+def _whole(id_: object) -> object:
+    """A data frame turns 7 into 7.0."""
+    return int(id_) if isinstance(id_, float) and id_.is_integer() else id_
+
+
 def _drop_polygons(record: dict[str, Any]) -> dict[str, Any]:
     record.pop("segmentation", None)
     return record
@@ -114,6 +131,9 @@ def _add_odd_annotation(
         draft.report(Problem(str(draft.shared_label_file), cause, remedy="List its image.", detail=detail))
         return
     if image is None:
+        return
+    if annotation.iscrowd not in _NO_CROWD:
+        draft.reject_row(image, place, "iscrowd is neither 0 nor 1", "Mend it.", quote(annotation.iscrowd))
         return
     try:
         class_ = _look_up(class_of, annotation.category_id)
@@ -163,7 +183,7 @@ def _keys(names: list[str]) -> list[tuple[str, int]]:
 
 def _ids_by_name(categories: list[_Category]) -> dict[tuple[str, int], int | str]:
     ordered = sorted(categories, key=lambda c: (0, c.id, "") if isinstance(c.id, int) else (1, len(c.id), c.id))
-    return dict(zip(_keys([str(c.name) for c in ordered]), (c.id for c in ordered), strict=True))
+    return dict(zip(_keys([str(c.name).strip() for c in ordered]), (c.id for c in ordered), strict=True))
 
 
 def _family(path: Path) -> list[Path]:
@@ -211,7 +231,7 @@ def _file_name(image: _Image) -> str | None:
 
 def _side(value: Any) -> float:
     try:
-        return float(value)
+        return float(value) if isfinite(float(value)) else 0
     except (TypeError, ValueError, OverflowError):
         return 0
 

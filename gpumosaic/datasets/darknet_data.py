@@ -6,6 +6,7 @@ from gpumosaic.datasets.draft import Draft
 from gpumosaic.datasets.files import read_text
 from gpumosaic.datasets.limits import MAX_SETTINGS_BYTES
 from gpumosaic.datasets.names import read_names, settle_names
+from gpumosaic.datasets.problems import Problem
 from gpumosaic.datasets.splits import missing_split, spellings, split_in
 from gpumosaic.datasets.yolo import locate, read_yolo
 from gpumosaic.errors import DatasetError
@@ -14,20 +15,23 @@ from gpumosaic.errors import DatasetError
 def read_darknet_data(draft: Draft, path: Path, split: str) -> None:
     settings = _load(path)
     bases = [path.parent, path.parent.parent]
-
-    def file_under(key: str) -> Path:
-        found = Path(locate(settings[key], bases))
-        if not found.exists():
-            raise DatasetError(f"{path}: {key} points at {found}, which does not exist. Mend the path.")
-        return found
-
     key = next((key for key in spellings(split) if key in settings), None)
     if key is None:
         raise missing_split(path, split, filter(split_in, settings))
+    image_list = Path(locate(settings[key], bases))
+    if not image_list.exists():
+        raise DatasetError(f"{path}: {key} points at {image_list}, which does not exist. Mend the path.")
     if draft.names is None:
-        names = read_names(file_under("names")) if "names" in settings else None
+        names = _names(draft, locate(settings["names"], bases)) if "names" in settings else None
         draft.names = settle_names(names, settings.get("classes"), "classes", path)
-    read_yolo(draft, [file_under(key)], bases)
+    read_yolo(draft, [image_list], bases)
+
+
+def _names(draft: Draft, path: str) -> list[str] | None:
+    if Path(path).exists():
+        return read_names(path)
+    draft.report(Problem(path, "the file of class names is missing", remedy="The classes go by number: mend the path."))
+    return None
 
 
 def _load(path: Path) -> dict[str, str]:
@@ -36,5 +40,5 @@ def _load(path: Path) -> dict[str, str]:
     for line in read_text(path, MAX_SETTINGS_BYTES).splitlines():
         key, _, value = (part.strip() for part in line.partition("="))
         if value and not key.startswith(("#", ";")):
-            settings.setdefault(key, value.partition(" #")[0].strip())
+            settings.setdefault(key, value.partition(" #")[0].strip().strip("\"'"))
     return settings

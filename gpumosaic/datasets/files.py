@@ -25,6 +25,7 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".dib", ".webp", ".tif", ".tiff", ".gif", ".avif"}
     | {".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", ".heic", ".heif", ".dng", ".jxl"}
 )
+IMAGE_FOLDERS = ("jpegimages", "images")
 _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
 _FILES_PER_CHUNK = 256
 _SLOW_FILE_SECONDS = 0.0005

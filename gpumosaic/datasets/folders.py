@@ -6,9 +6,17 @@ from gpumosaic.datasets.coco import read_coco
 from gpumosaic.datasets.darknet_data import read_darknet_data
 from gpumosaic.datasets.data_yaml import read_data_yaml
 from gpumosaic.datasets.draft import Draft
-from gpumosaic.datasets.files import files_in, subfolder
-from gpumosaic.datasets.problems import Problem
-from gpumosaic.datasets.splits import missing_split, require_split, speaks_of, spellings, split_folders, split_in
+from gpumosaic.datasets.files import IMAGE_FOLDERS, files_in, list_folder, split_path, subfolder
+from gpumosaic.datasets.splits import (
+    folder_of_split,
+    missing_split,
+    require_split,
+    speaks_of,
+    spellings,
+    split_folders,
+    split_in,
+    split_named,
+)
 from gpumosaic.datasets.voc import ANNOTATION_FOLDERS, has_image_sets, read_voc
 from gpumosaic.datasets.yolo import read_yolo
 from gpumosaic.datasets.yolo_pairs import labels_folder
@@ -28,15 +36,43 @@ def read_folder(draft: Draft, folder: Path, split: str) -> None:
         read_voc(draft, folder, split)
     elif jsons := _coco_jsons(folder):
         read_coco(draft, _json_of_split(jsons, folder, split))
-    elif parts := split_folders(folder):
-        read_folder(draft, _folder_of_split(parts, folder, split), split)
+    elif (parts := split_folders(folder)) and not _holds_images_and_labels(folder):
+        read_folder(draft, folder_of_split(parts, split), split)
     elif _holds_voc(folder):
-        if not _named_for(folder, split):
-            remedy = f"List the split's images in ImageSets/Main/{split}.txt."
-            draft.report(Problem(str(folder), "there is no ImageSets, so every split has every image", remedy=remedy))
         read_voc(draft, folder, split)
+    elif inner := _wrapped_folder(folder):
+        read_folder(draft, inner, split)
     else:
-        read_yolo(draft, [_yolo_source(folder, split)])
+        source = _yolo_source(folder, split)
+        read_yolo(draft, [source])
+        if source.is_dir():
+            _refuse_mixed_splits(source, draft.paths)
+
+
+def _holds_images_and_labels(folder: Path) -> bool:
+    return bool(subfolder(folder, *IMAGE_FOLDERS) and subfolder(folder, *ANNOTATION_FOLDERS))
+
+
+def _wrapped_folder(folder: Path) -> Path | None:
+    """The dataset that an archive unpacked into a folder of its own, such as VOCdevkit/VOC2007."""
+    entries = list_folder(folder)
+    if len(entries) == 1 and entries[0].is_dir(follow_symlinks=False):
+        inner = Path(entries[0].path)
+        if any(entry.is_dir() for entry in list_folder(inner)) and inner.name.lower() not in IMAGE_FOLDERS:
+            return inner
+    return None
+
+
+def _refuse_mixed_splits(source: Path, images: list[str]) -> None:
+    """Taking everything below a folder must not put validation images into training."""
+    folders = {split_path(image)[0] for image in images}
+    found = {split_named(part): folder for folder in sorted(folders) for part in Path(folder).relative_to(source).parts}
+    found.pop(None, None)
+    if len(found) > 1:
+        raise DatasetError(
+            f"{source}: it holds the images of several splits, in {' and '.join(found.values())}. "
+            "Open the dataset's own folder, or name each split's folders in a data.yaml."
+        )
 
 
 def _only(files: list[Path], folder: Path) -> Path:
@@ -69,6 +105,7 @@ def _coco_jsons(folder: Path) -> list[Path]:
         return []
     named = [file for file in jsons if split_in(file.name) or any(word in file.name.lower() for word in _COCO_WORDS)]
     found = [file for file in named or jsons[:20] if _head_holds(file, b'"images"', b'"annotations"', b'"categor')]
+    found = found or [file for file in named if file.name.lower().endswith(".coco.json")]  # damaged, and to be named
     return [file for file in found if file.name.startswith("instances")] or found
 
 
@@ -81,27 +118,18 @@ def _json_of_split(jsons: list[Path], folder: Path, split: str) -> Path:
     return _only(jsons, folder)
 
 
-def _folder_of_split(parts: list[Path], folder: Path, split: str) -> Path:
-    matching = [part for part in parts if speaks_of(part.name, split)]
-    if not matching and (parts[0].parent / split).is_dir():
-        matching = [parts[0].parent / split]
-    if not matching:
-        raise missing_split(folder, split, (part.name for part in parts))
-    return _only(matching, folder)
-
-
-def _named_for(folder: Path, split: str) -> bool:
-    return split == "train" or speaks_of(folder.name, split)
+def _files_or_split_files(folder: Path, suffix: str) -> list[Path]:
+    return next(filter(None, (files_in(place, suffix) for place in (folder, *split_folders(folder)))), [])
 
 
 def _holds_voc(folder: Path) -> bool:
     """Whether there are xml files, and no YOLO labels that were made from them."""
     labels = subfolder(folder, "labels") or labels_folder(folder)
-    if labels and (files_in(labels, ".txt") or split_folders(labels)):
+    if labels and _files_or_split_files(labels, ".txt"):
         return False
-    places = [subfolder(folder, name) for name in (*ANNOTATION_FOLDERS, "jpegimages", "images")]
+    places = [subfolder(folder, name) for name in (*ANNOTATION_FOLDERS, *IMAGE_FOLDERS)]
     for place in filter(None, [*places, folder]):
-        xml_files = files_in(place, ".xml")
+        xml_files = _files_or_split_files(place, ".xml")
         converted = all(file.with_suffix(".txt").exists() for file in xml_files)
         if not converted and any(_head_holds(file, b"<annotation") for file in xml_files[:20]):
             return True
@@ -109,13 +137,13 @@ def _holds_voc(folder: Path) -> bool:
 
 
 def _yolo_source(folder: Path, split: str) -> Path:
-    images = subfolder(folder, "images", "jpegimages") or folder
+    images = subfolder(folder, *IMAGE_FOLDERS) or folder
     if parts := split_folders(images):
-        return _folder_of_split(parts, folder, split)
+        return folder_of_split(parts, split)
     lists = {
         file.stem: file
         for file in files_in(folder, ".txt")
-        if file.stem.isalpha() and split_in(file.stem) and _head_holds(file, b"/", b"\\", b".j", b".p")
+        if file.stem.isalpha() and split_named(file.stem) and _head_holds(file, b"/", b"\\", b".j", b".p")
     }
     if lists:
         name = next((name for name in spellings(split) if name in lists), None)

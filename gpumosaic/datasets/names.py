@@ -26,7 +26,10 @@ def as_names(names: object, source: str | Path) -> list[str]:
         raise DatasetError(f"{source}: names must be a list of class names, or a mapping from 0..n-1 to them.")
     if len(names) > MAX_CLASSES:
         raise DatasetError(f"{source}: names is over the limit of {MAX_CLASSES:,} classes.")
-    return [str(name) for name in names]
+    texts = [str(name).strip() for name in names]
+    if "" in texts:
+        raise DatasetError(f"{source}: the name of class {texts.index('')} is blank. Name it.")
+    return texts
 
 
 def read_names(path: str | Path) -> list[str]:

@@ -46,14 +46,13 @@ def open_dataset(
             `kpt_shape` tells, or else the rows do.
         progress: Whether to show progress bars; by default only on a terminal.
     """
-    single = isinstance(path, str | os.PathLike)
     sources = [_existing(path)] if isinstance(path, str | os.PathLike) else [_existing(item) for item in path]
     if not sources:
         raise DatasetError("The list of folders and image lists is empty.")
     source = ", ".join(map(str, sources))
     draft = Draft(source, strict, unlabelled, progress, None if names is None else as_names(names, source), pose)
     try:
-        if single:
+        if isinstance(path, str | os.PathLike):
             _read(draft, sources[0], split)
         else:
             read_yolo(draft, sources)

@@ -34,15 +34,29 @@ def speaks_of(name: str, split: str) -> bool:
     return re.search(rf"(?<![a-z])(?:{words})(?![a-z])", name, re.IGNORECASE) is not None
 
 
+def split_named(name: str) -> str | None:
+    """The usual split that is the whole of a name, such as train or val2017."""
+    return _SPLIT_OF.get(name.lower().rstrip("0123456789_-"))
+
+
 def split_folders(parent: Path) -> list[Path]:
-    """The folders in `parent` that are named for a usual split, as train and val2017 are."""
-    named = (entry for entry in list_folder(parent) if entry.name.lower().rstrip("0123456789_-") in _SPLIT_OF)
-    return [Path(entry.path) for entry in named if entry.is_dir()]
+    return [Path(entry.path) for entry in list_folder(parent) if entry.is_dir() and split_named(entry.name)]
+
+
+def folder_of_split(folders: list[Path], split: str) -> Path:
+    """The split's folder among sibling split folders, or beside them under a name of its own."""
+    parent = folders[0].parent
+    if split and (parent / split).is_dir():
+        return parent / split
+    matching = [folder for folder in folders if speaks_of(folder.name, split)]
+    if len(matching) != 1:
+        raise missing_split(parent, split, (folder.name for folder in folders))
+    return matching[0]
 
 
 def missing_split(source: str | Path, split: str, present: Iterable[str]) -> DatasetError:
     others = ", ".join(present)
-    remedy = f"It has: {others}." if others else "Open the split's own folder or file, without a split."
+    remedy = f"It has: {others}." if others else "Add the split, or open its own folder or file without naming one."
     return DatasetError(f"{source}: there is no split {split!r}. {remedy}")
 
 

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 from gpumosaic.datasets.draft import Draft
 from gpumosaic.datasets.files import (
+    IMAGE_FOLDERS,
     FileFault,
     files_in,
     is_image,
@@ -22,7 +23,7 @@ from gpumosaic.datasets.files import (
 from gpumosaic.datasets.limits import MAX_LABEL_BYTES, MAX_LIST_BYTES
 from gpumosaic.datasets.names import as_names
 from gpumosaic.datasets.problems import Problem, quote
-from gpumosaic.datasets.splits import missing_split, spellings, split_folders
+from gpumosaic.datasets.splits import folder_of_split, missing_split, speaks_of, spellings, split_folders
 
 ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "xml", "labels")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -44,19 +45,18 @@ class _Annotation(NamedTuple):
 def read_voc(draft: Draft, root: Path, split: str) -> None:
     """Read a tree of Annotations, JPEGImages and perhaps ImageSets, or a folder with xml files beside the images."""
     draft.box_format, draft.pixels = "xyxy", True
-    xml_files = _xml_files(root)
+    xml_folder, xml_files = _find_xml(root)
     annotations = dict(zip(xml_files, map_files(_parse, xml_files, "Labels", draft.progress), strict=True))
     if draft.names is None:
         draft.names = _names_of_all_splits(draft, root, list(annotations.values()))
     class_of = {name: index for index, name in enumerate(draft.names)}
 
-    image_folder = subfolder(root, "jpegimages", "images") or root
+    image_folder = subfolder(root, *IMAGE_FOLDERS) or root
     images: dict[str, list[str]] = {}
     for path in filter(is_image, walk(image_folder)):
         images.setdefault(_key(path, image_folder), []).append(path)
-    xml_of = _pair(annotations, images, _xml_folder(root))
-    keys = _listed_keys(root, split)
-    for key in sorted({*images, *xml_of}) if keys is None else keys:
+    xml_of = _pair(annotations, images, xml_folder)
+    for key in _keys_of_split(draft, root, image_folder, split, sorted({*images, *xml_of})):
         key = key.rpartition(".")[0] if key not in images and is_image(key) else key
         xml = xml_of.get(key)
         annotation = annotations[xml] if xml else None
@@ -70,17 +70,12 @@ def has_image_sets(root: Path) -> bool:
     return _image_sets(root) is not None
 
 
-def _xml_folder(root: Path) -> Path:
-    folders = (subfolder(root, name) for name in (*ANNOTATION_FOLDERS, "jpegimages", "images"))
-    return next((folder for folder in folders if folder and any(map(_is_xml, walk(folder)))), root)
-
-
-def _is_xml(path: str) -> bool:
-    return path[-4:].lower() == ".xml"
-
-
-def _xml_files(root: Path) -> list[str]:
-    return list(filter(_is_xml, walk(_xml_folder(root))))
+def _find_xml(root: Path) -> tuple[Path, list[str]]:
+    """The folder of the annotations, and the xml files below it."""
+    for folder in filter(None, [*(subfolder(root, name) for name in (*ANNOTATION_FOLDERS, *IMAGE_FOLDERS)), root]):
+        if files := [path for path in walk(folder) if path[-4:].lower() == ".xml"]:
+            return folder, files
+    return root, []
 
 
 def _key(path: str, folder: Path) -> str:
@@ -91,7 +86,7 @@ def _key(path: str, folder: Path) -> str:
 def _names_of_all_splits(draft: Draft, root: Path, own: list[_Annotation | Problem]) -> list[str]:
     """Sorted names from every annotation, also those in sibling folders, so that all splits number alike."""
     family = split_folders(root.parent)
-    others = [file for folder in family if folder != root for file in _xml_files(folder)] if root in family else []
+    others = [file for folder in family if folder != root for file in _find_xml(folder)[1]] if root in family else []
     everything = [*own, *map_files(_parse, others, "Other splits", draft.progress)]
     names = {item.name for parsed in everything if isinstance(parsed, _Annotation) for item in parsed.objects}
     return as_names(sorted(names - {""}), root)
@@ -116,10 +111,19 @@ def _image_sets(root: Path) -> Path | None:
     return folder if folder and files_in(folder, ".txt") else None
 
 
-def _listed_keys(root: Path, split: str) -> list[str] | None:
-    folder = _image_sets(root)
-    if folder is None:
-        return None
+def _keys_of_split(draft: Draft, root: Path, image_folder: Path, split: str, keys: list[str]) -> list[str]:
+    if sets := _image_sets(root):
+        return _listed_keys(sets, split)
+    if parts := split_folders(image_folder):
+        prefix = folder_of_split(parts, split).name + "/"
+        return [key for key in keys if key.startswith(prefix)]
+    if split != "train" and not speaks_of(root.name, split):
+        remedy = f"List the split's images in ImageSets/Main/{split}.txt."
+        draft.report(Problem(str(root), "there is no ImageSets, so every split has every image", remedy=remedy))
+    return keys
+
+
+def _listed_keys(folder: Path, split: str) -> list[str]:
     lists = {file.stem: file for file in files_in(folder, ".txt")}
     # CVAT calls the list of an unsplit task "default".
     wanted = [*spellings(split), *(["default"] if split == "train" and len(lists) == 1 else [])]
@@ -169,6 +173,9 @@ def _parse(path: str) -> _Annotation | Problem:
         return fault.problem
     except ElementTree.ParseError as error:
         return Problem(path, "the xml is not valid", error.position[0], "Mend it, or export it again.", str(error))
+    if root.tag.startswith("{"):
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]  # drops the namespace
     objects = root.findall("object")
     # Objects in another place or spelling would otherwise pass for a background.
     nested = sum(element.tag.lower().endswith(("object", "bndbox")) for element in root.iter())

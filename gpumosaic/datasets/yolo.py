@@ -1,14 +1,26 @@
 """The reader of YOLO labels, for images given as folders or as lists."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpumosaic.datasets.assembly import too_many_boxes
 from gpumosaic.datasets.draft import Draft
-from gpumosaic.datasets.files import FileFault, first_existing, is_image, join, map_files, read_text, split_path, walk
+from gpumosaic.datasets.files import (
+    IMAGE_FOLDERS,
+    FileFault,
+    first_existing,
+    is_image,
+    join,
+    map_files,
+    read_text,
+    split_path,
+    walk,
+)
 from gpumosaic.datasets.limits import MAX_BOXES_PER_IMAGE, MAX_LABEL_BYTES, MAX_LIST_BYTES
 from gpumosaic.datasets.names import NAMES_FILES, read_names
 from gpumosaic.datasets.problems import Problem
+from gpumosaic.datasets.splits import split_folders, split_named
 from gpumosaic.datasets.yolo_pairs import orphan_labels, pair_labels
 from gpumosaic.datasets.yolo_rows import add_rows, recognise_poses
 from gpumosaic.errors import DatasetError
@@ -32,6 +44,8 @@ def read_yolo(draft: Draft, sources: Sequence[Path], bases: Sequence[Path] = ())
         for orphan in orphan_labels(folder, files, taken):
             remedy = "Give it the stem of its image, or delete it."
             draft.report(Problem(orphan, "the label file belongs to no image", remedy=remedy))
+    if not draft.unlabelled:
+        _report_unlabelled_folders(draft, images, labels)
     present = [label for label in labels if label]
     if draft.names is None:
         draft.names = _names_nearby(sources, present)
@@ -85,6 +99,17 @@ def _read_lines(label: str) -> list[str] | Problem:
     return lines
 
 
+def _report_unlabelled_folders(draft: Draft, images: Sequence[str], labels: Sequence[str | None]) -> None:
+    """Among several folders, one with a misplaced labels folder would pass for backgrounds."""
+    bare = Counter(split_path(image)[0] for image, label in zip(images, labels, strict=True) if not label)
+    if bare and any(labels):
+        labelled = {split_path(image)[0] for image, label in zip(images, labels, strict=True) if label}
+        for folder in sorted(bare.keys() - labelled):
+            remedy = "They count as backgrounds. If they are, give one of them an empty label file."
+            detail = f"{bare[folder]:,} in all"
+            draft.report(Problem(folder, "no image in the folder has a label file", None, remedy, detail))
+
+
 def _contested_labels(images: Sequence[str], labels: Sequence[str | None]) -> set[str]:
     """Label files that two different images claim, as a.jpg and a.png do. They can be right for only one."""
     owners: dict[str, str] = {}
@@ -94,18 +119,22 @@ def _contested_labels(images: Sequence[str], labels: Sequence[str | None]) -> se
 
 
 def _names_nearby(sources: Sequence[Path], labels: Sequence[str]) -> list[str] | None:
-    """The names that a labelling tool left among the labels, or up to two folders above them."""
-    folders = [Path(folder) for folder in dict.fromkeys(split_path(label)[0] for label in labels)]
-    tops = [source if source.is_dir() else source.parent for source in sources]
-    for places in (folders, [*(folder.parent for folder in folders), *tops], [f.parent.parent for f in folders]):
-        files = {str(place / name) for place in set(places) for name in NAMES_FILES if (place / name).is_file()}
-        found = {file: names for file in sorted(files.difference(labels)) if (names := read_names(file))}
-        if not found:
-            continue
-        # labelImg appends to the list as it goes, so a shorter list may be the start of a longer one.
-        longest = max(found, key=lambda file: len(found[file]))
-        for file, names in found.items():
-            if names != found[longest][: len(names)]:
-                raise DatasetError(f"{file} and {longest} number the classes differently. Make the labels agree.")
-        return found[longest]
-    return None
+    """The names that a labelling tool left among the labels of any split, or in the dataset's folders above them."""
+    places = {source if source.is_dir() else source.parent for source in sources}
+    places.update(Path(folder) for folder in {split_path(label)[0] for label in labels})
+    for place in list(places):
+        while place.name.lower() in ("labels", *IMAGE_FOLDERS) or split_named(place.name):
+            place = place.parent
+            places.add(place)
+    for parent in {place.parent for place in places if split_named(place.name)}:
+        places.update(split / inner for split in split_folders(parent) for inner in ("", "labels"))
+    files = {str(place / name) for place in places for name in NAMES_FILES if (place / name).is_file()}
+    found = {file: names for file in sorted(files.difference(labels)) if (names := read_names(file))}
+    if not found:
+        return None
+    # labelImg appends to the list as it goes, so a shorter list may be the start of a longer one.
+    longest = max(found, key=lambda file: len(found[file]))
+    for file, names in found.items():
+        if names != found[longest][: len(names)]:
+            raise DatasetError(f"{file} and {longest} number the classes differently. Make the labels agree.")
+    return found[longest]

@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from gpumosaic.datasets.files import is_image, list_folder, split_path, subfolder, walk
+from gpumosaic.datasets.files import IMAGE_FOLDERS, is_image, list_folder, split_path, subfolder, walk
 from gpumosaic.datasets.names import NAMES_FILES
-from gpumosaic.datasets.splits import split_in
+from gpumosaic.datasets.splits import split_named
 
-_IMAGE_FOLDERS = ("images", "jpegimages")
 _NOT_LABELS = ("readme", "license", "licence", "notes", "labels.txt", *NAMES_FILES)
 
 
@@ -18,7 +17,7 @@ def labels_folder(image_folder: str | Path) -> Path | None:
     """The folder's twin, where the last 'images' (or darknet's 'JPEGImages') of its path is 'labels'."""
     parts = Path(image_folder).parts
     for depth in reversed(range(1, len(parts))):
-        if parts[depth].lower() in _IMAGE_FOLDERS:
+        if parts[depth].lower() in IMAGE_FOLDERS:
             parent = Path(*parts[:depth])
             labels = parent / "labels"
             if not labels.is_dir() and os.access(parent, os.R_OK):
@@ -87,5 +86,5 @@ def orphan_labels(folder: Path, files: Iterable[str], taken: Collection[str | No
 
 def _could_be_label(path: str) -> bool:
     _, stem, suffix = split_path(path)
-    is_list = split_in(stem) is not None and stem.isalpha()
+    is_list = split_named(stem) is not None and stem.isalpha()
     return suffix == ".txt" and not is_list and not (stem.lower() + suffix).startswith(_NOT_LABELS)

@@ -21,10 +21,9 @@ def add_rows(draft: Draft, image: int, lines: list[str]) -> None:
     """Add the box of each line to the draft, or report the line."""
     for number, line in enumerate(lines, 1):
         try:
-            values = list(map(float, line.split()))
+            values = _numbers(line)
         except ValueError:
-            if not line.lstrip().startswith("#"):
-                draft.reject_row(image, number, "the row is not a list of numbers", _ROW_REMEDY, quote(line))
+            draft.reject_row(image, number, "the row is not a list of numbers", _ROW_REMEDY, quote(line))
             continue
         if len(values) == BOX_COLUMNS:
             draft.rows.fromlist([image, number, *values])
@@ -32,6 +31,10 @@ def add_rows(draft: Draft, image: int, lines: list[str]) -> None:
             draft.rows.fromlist([image, number, values[0], *box])
         elif values:
             draft.reject_row(image, number, *_wrong_length(draft, len(values)), f"{len(values)} values: {quote(line)}")
+
+
+def _numbers(line: str) -> list[float]:
+    return list(map(float, line.partition("#")[0].split()))
 
 
 def _box_of_long_row(draft: Draft, values: list[float]) -> list[float] | None:
@@ -73,8 +76,8 @@ def recognise_poses(draft: Draft, sample_lines: Iterable[str]) -> None:
     rows: list[list[float]] = []
     for line in sample_lines:
         with suppress(ValueError):
-            if len(words := line.split()) >= BOX_COLUMNS + 2:
-                rows.append(list(map(float, words)))
+            if len(values := _numbers(line)) >= BOX_COLUMNS + 2:
+                rows.append(values)
         if len(rows) == _ROWS_TO_JUDGE:
             break
     if not rows:
@@ -100,7 +103,7 @@ def _sit_like_keypoints(table: np.ndarray, stride: int) -> bool:
     """Whether the rows start with a box that holds their points, and not with two more points of an outline."""
     centre, sides = table[:, 1:3], table[:, 3:5]
     points = table[:, BOX_COLUMNS:].reshape(len(table), -1, stride)[:, :, :2]
-    labelled = (points > 0).any(axis=2)
+    labelled = points.max(axis=2) > 0
     offsets = points - centre[:, None]
     within = (np.abs(offsets) <= 0.6 * sides[:, None]).all(axis=2)
     box_in_image = (np.abs(centre - 0.5) + sides / 2 <= 0.55).all(axis=1)

@@ -1,0 +1,62 @@
+"""Tiny datasets, written by the tests that read them."""
+
+import io
+import json
+import warnings
+
+import numpy as np
+from PIL import Image
+
+from gpumosaic.datasets import DatasetWarning, open_dataset
+
+SIZE = (50, 40)
+ROW = "0 0.5 0.5 0.2 0.4\n"
+BOX = [0.5, 0.5, 0.2, 0.4]
+YAML = "train: images/train\nnames: [cat, dog]\n"
+
+
+def noise(size=SIZE, seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8))
+
+
+def encode(picture, format="JPEG", **options):
+    buffer = io.BytesIO()
+    picture.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+JPEG = encode(noise())
+
+
+def write(root, files):
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            content = json.dumps(content)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def yolo(root, yaml=YAML, **labels):
+    """An image for each keyword, with that label file or, for None, without one."""
+    files = {"data.yaml": yaml}
+    for stem, label in labels.items():
+        files[f"images/train/{stem}.jpg"] = JPEG
+        if label is not None:
+            files[f"labels/train/{stem}.txt"] = label
+    return write(root, files) / "data.yaml"
+
+
+def read(*arguments, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DatasetWarning)
+        return open_dataset(*arguments, **options)
+
+
+def stems(data):
+    return [path.rpartition("/")[2].rpartition(".")[0] for path in data.paths]
+
+
+def messages(data):
+    return "\n".join(map(str, data.problems))
