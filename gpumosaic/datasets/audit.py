@@ -1,0 +1,81 @@
+"""A closer look at an open dataset than training needs."""
+
+from typing import Any
+
+import numpy as np
+
+from gpumosaic.datasets.dataset import Dataset
+from gpumosaic.datasets.files import map_files
+from gpumosaic.datasets.problems import Problem
+from gpumosaic.images import ImageError, read_image
+
+_SIZE_EDGES_PX = (32, 96)  # COCO's small, medium and large, by the root of a box's area
+
+
+def describe(data: Dataset) -> dict[str, Any]:
+    """The counts and sizes of a dataset, as plain JSON data."""
+    counts = np.diff(data.box_starts)
+    sides = data.boxes[:, 2:] * np.repeat(data.sizes, counts, axis=0)
+    small, medium, large = np.bincount(np.digitize(np.sqrt(sides.prod(axis=1)), _SIZE_EDGES_PX), minlength=3).tolist()
+    per_class = np.bincount(data.classes, minlength=len(data.names)).tolist()
+    return {
+        "images": len(data),
+        "backgrounds": int((counts == 0).sum()),
+        "boxes": len(data.boxes),
+        "classes": [{"name": name, "boxes": boxes} for name, boxes in zip(data.names, per_class, strict=True)],
+        "image_width": _spread(data.sizes[:, 0]),
+        "image_height": _spread(data.sizes[:, 1]),
+        "boxes_per_image": _spread(counts),
+        "box_width": _spread(sides[:, 0]),
+        "box_height": _spread(sides[:, 1]),
+        "box_sizes": {"small": small, "medium": medium, "large": large},
+    }
+
+
+def _spread(values: np.ndarray) -> dict[str, float] | None:
+    if not len(values):
+        return None
+    low, middle, high = np.percentile(values, [0, 50, 100]).round(1).tolist()
+    return {"min": low, "median": middle, "max": high}
+
+
+def decode_problems(data: Dataset, progress: bool | None = None) -> list[Problem]:
+    """Decode every image, to find those whose header is sound but whose pixels are not."""
+
+    def attempt(path: str) -> Problem | None:
+        try:
+            read_image(path, reduction=8)  # reads every byte of a JPEG all the same
+        except ImageError as error:
+            return Problem(path, str(error), remedy="The loader will do without it: replace it, or remove it.")
+        return None
+
+    return list(filter(None, map_files(attempt, list(dict.fromkeys(data.paths)), "Decoding", progress)))
+
+
+def darknet_problems(
+    data: Dataset, cfg: str, classes: int | None, size: tuple[int, int], max_boxes: int | None
+) -> list[Problem]:
+    """What a network with a cfg's `classes`, input size and `max` cannot take from the dataset."""
+    problems = []
+    counts = np.diff(data.box_starts)
+    owners = np.repeat(np.arange(len(data)), counts)
+    if classes is not None:
+        if classes != len(data.names):
+            remedy = "Set classes in each [yolo] section, and filters in the layer before it."
+            detail = f"classes={classes}, and the dataset has {len(data.names)}"
+            problems.append(Problem(cfg, "the cfg has another number of classes", None, remedy, detail))
+        for box in np.flatnonzero(data.classes >= classes):
+            cause = f"the class is outside the cfg's 0..{classes - 1}"
+            remedy = "The box is not trained on: raise classes, or mend the label."
+            problems.append(Problem(data.paths[owners[box]], cause, None, remedy, f"class {data.classes[box]}"))
+    if max_boxes is not None:
+        for image in np.flatnonzero(counts > max_boxes).tolist():
+            cause = f"the image has more boxes than the cfg's max={max_boxes}"
+            remedy = "The rest are cut off: raise max, allowing for the four images of a mosaic."
+            problems.append(Problem(data.paths[image], cause, None, remedy, f"{counts[image]} boxes"))
+    sides = data.boxes[:, 2:] * size
+    for box in np.flatnonzero(sides.min(axis=1) < 1):
+        cause = f"the box is under a pixel wide or high at the cfg's {size[0]} x {size[1]}"
+        remedy = "Darknet drops such a box: raise the network's size, or cut the image into tiles."
+        problems.append(Problem(data.paths[owners[box]], cause, None, remedy, "{:.2f} x {:.2f}".format(*sides[box])))
+    return problems
