@@ -1,0 +1,125 @@
+"""Time and memory of opening large generated datasets, with warm files. Prints a Markdown table."""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from gpumosaic.datasets import Dataset, open_dataset
+
+WIDTH, HEIGHT = 640, 480
+CLASSES = 80
+BOXES_PER_IMAGE = 7
+COCO_BOXES_PER_IMAGE = 860_000 / 118_000
+POLYGON_POINTS = 25  # brings the json to the size of instances_train2017.json
+
+
+def write_images(folder: Path, count: int) -> list[str]:
+    """Separate files with one flat picture: opening reads only a header and the last bytes."""
+    folder.mkdir(parents=True)
+    jpeg = cv2.imencode(".jpg", np.zeros((HEIGHT, WIDTH, 3), np.uint8))[1].tobytes()
+    names = [f"{index:012}.jpg" for index in range(count)]
+    for name in names:
+        (folder / name).write_bytes(jpeg)
+    return names
+
+
+def write_yolo(root: Path, count: int) -> Path:
+    random = np.random.default_rng(0)
+    labels = root / "labels" / "train"
+    labels.mkdir(parents=True)
+    for name in write_images(root / "images" / "train", count):
+        rows = random.uniform([0, 0.2, 0.2, 0.02, 0.02], [CLASSES, 0.8, 0.8, 0.4, 0.4], (BOXES_PER_IMAGE, 5)).tolist()
+        text = "".join(f"{int(c)} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for c, x, y, w, h in rows)
+        (labels / name).with_suffix(".txt").write_text(text)
+    (root / "data.yaml").write_text(f"train: images/train\nnc: {CLASSES}\n")
+    return root / "data.yaml"
+
+
+def write_coco(root: Path, count: int) -> Path:
+    random = np.random.default_rng(0)
+    names = write_images(root / "train2017", count)
+    images = [{"id": i, "file_name": name, "width": WIDTH, "height": HEIGHT} for i, name in enumerate(names)]
+    categories = [{"id": index + 1, "name": f"class {index}"} for index in range(CLASSES)]
+    polygon = json.dumps(random.uniform(100, HEIGHT, 2 * POLYGON_POINTS).round(2).tolist())
+    boxes = random.uniform(5, HEIGHT / 2, (round(count * COCO_BOXES_PER_IMAGE), 4)).round(2).tolist()
+    owners = random.integers(count, size=len(boxes)).tolist()
+    path = root / "annotations" / "instances_train2017.json"
+    path.parent.mkdir()
+    with path.open("w") as file:
+        file.write(f'{{"images": {json.dumps(images)}, "categories": {json.dumps(categories)}, "annotations": [')
+        for index, (owner, box) in enumerate(zip(owners, boxes, strict=True)):
+            file.write(
+                f'{"," * bool(index)}{{"segmentation": [{polygon}], "area": {box[2] * box[3]}, "iscrowd": 0, '
+                f'"image_id": {owner}, "bbox": {box}, "category_id": {index % CLASSES + 1}, "id": {index}}}'
+            )
+        file.write("]}")
+    return path
+
+
+def index_bytes(data: Dataset) -> int:
+    arrays = sum(value.nbytes for value in vars(data).values() if isinstance(value, np.ndarray))
+    tuples = (data.paths, data.image_ids or ())
+    return arrays + sum(sys.getsizeof(items) + sum(map(sys.getsizeof, items)) for items in tuples)
+
+
+def open_once(path: Path) -> dict:
+    wall, cpu = time.perf_counter(), time.process_time()
+    data = open_dataset(path, progress=False)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "images": len(data),
+        "boxes": len(data.boxes),
+        "wall_s": wall,
+        "cpu_s": cpu,
+        "index_mb": index_bytes(data) / 1e6,
+        "peak_mb": peak / 1e6,
+    }
+
+
+def in_new_process(function, *arguments):
+    """A process starts with its parent's peak memory, so the parent does nothing itself."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(yolo_images: tuple[int, ...] = (10_000, 100_000), coco_images: tuple[int, ...] = (118_000,)) -> list[dict]:
+    """A row for each dataset's second open; the first also pays for the file system's access times.
+
+    `peak_mb` is the whole process's, the interpreter and its imports included.
+    """
+    jobs = [("YOLO", write_yolo, count) for count in yolo_images] + [("COCO", write_coco, n) for n in coco_images]
+    rows = []
+    for name, write, count in jobs:
+        with tempfile.TemporaryDirectory() as folder:
+            path = in_new_process(write, Path(folder), count)
+            first, warm = in_new_process(open_once, path), in_new_process(open_once, path)
+            rows.append({"format": name, **warm, "first_wall_s": first["wall_s"], "file_mb": path.stat().st_size / 1e6})
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--yolo", type=int, nargs="*", default=[10_000, 100_000], metavar="IMAGES")
+    parser.add_argument("--coco", type=int, nargs="*", default=[118_000], metavar="IMAGES")
+    arguments = parser.parse_args()
+    print("| Format | Images | Boxes | File, MB | First, s | Wall, s | CPU, s | Index, MB | Peak memory, MB |")
+    print("| --- |" + " ---: |" * 8)
+    for row in measure(tuple(arguments.yolo), tuple(arguments.coco)):
+        print(
+            "| {format} | {images:,} | {boxes:,} | {file_mb:.0f} | {first_wall_s:.2f} | {wall_s:.2f} | {cpu_s:.2f} "
+            "| {index_mb:.1f} | {peak_mb:.0f} |".format(**row)
+        )
+
+
+if __name__ == "__main__":
+    main()
