@@ -1,0 +1,75 @@
+"""A DALI pipeline that decodes the files it is told to."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpumosaic.errors import DeviceError
+from gpumosaic.installation import ON_CPU
+
+DEPTH = 2
+OUT_OF_MEMORY = ("out of memory", "Can't allocate", "bad_alloc")
+
+
+def _path_table(paths: Sequence[str]) -> np.ndarray:
+    return np.array([os.fsencode(path) for path in paths]).view(np.uint8).reshape(len(paths), -1)
+
+
+class DaliPipeline:
+    """Batches come out in the order in which they were started. After an error it must be dropped."""
+
+    def __init__(self, device: int | None, threads: int, max_batch: int, hw_decoder_load: float) -> None:
+        """With `device` None, DALI decodes on the CPU."""
+        from nvidia import dali
+
+        self._pipeline = dali.Pipeline(max_batch, threads, device, prefetch_queue_depth=DEPTH)
+        with self._pipeline:
+            # Without mmap, a file that vanishes or a network mount that stalls is an error and not a SIGBUS.
+            files = dali.fn.io.file.read(dali.fn.external_source(name="paths"), dont_use_mmap=True)
+            images = dali.fn.decoders.image(
+                files,
+                device="cpu" if device is None else "mixed",
+                jpeg_fancy_upsampling=True,  # as OpenCV does
+                affine=False,  # pinned threads would collide with other ranks' and the trainer's
+                hw_decoder_load=hw_decoder_load,
+            )
+            self._pipeline.set_outputs(images)
+        try:
+            self._pipeline.build()
+        except RuntimeError as error:
+            _raise_if_out_of_memory(error)
+            raise DeviceError(
+                f"DALI cannot start ({' '.join(str(error).split())}): run `gpumosaic doctor`, {ON_CPU}."
+            ) from error
+        self._fresh, self._surplus = True, 0
+
+    def start(self, paths: Sequence[str]) -> None:
+        if self._fresh:
+            # The first schedule_run() runs DEPTH batches. Feed too few, and outputs lag their inputs from then on.
+            self._fresh, self._surplus = False, DEPTH - 1
+            for _ in range(self._surplus):
+                self._pipeline.feed_input("paths", _path_table(paths[:1]))
+        self._pipeline.feed_input("paths", _path_table(paths))
+        self._pipeline.schedule_run()
+
+    def take(self) -> Any:
+        """Wait for the oldest batch. Its pixels are ready for any stream, and live as long as it is held.
+
+        Raises RuntimeError, for the whole batch, if DALI dislikes one of its files.
+        """
+        try:
+            for _ in range(self._surplus + 1):
+                (images,) = self._pipeline.share_outputs()
+                self._pipeline.release_outputs()
+        except RuntimeError as error:
+            _raise_if_out_of_memory(error)
+            raise
+        self._surplus = 0
+        return images
+
+
+def _raise_if_out_of_memory(error: RuntimeError) -> None:
+    if any(words in str(error) for words in OUT_OF_MEMORY):
+        raise MemoryError(str(error)) from error

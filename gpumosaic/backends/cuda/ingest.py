@@ -1,0 +1,30 @@
+"""The launcher of kernels/ingest.cu."""
+
+import numpy as np
+
+from gpumosaic.backends.cuda.device import Device, blocks
+
+INGEST = np.dtype([("decoded", "u8"), ("source", "u8"), ("size", "i4", 2), ("factors", "i4", 2)])
+SOURCE_HEADER_BYTES = 16
+BAND, LANES, BLOCK = 16, 32, 128
+
+
+def source_bytes(sizes: np.ndarray) -> np.ndarray:
+    """The room for images of `sizes` (n, 2) in the pool, such that each one's header is aligned."""
+    return SOURCE_HEADER_BYTES + (4 * sizes.prod(axis=1, dtype=np.int64) + 15) // 16 * 16
+
+
+def ingest(
+    device: Device, decoded: list[int], sizes: np.ndarray, factors: np.ndarray, targets: list[int], grey: bool
+) -> None:
+    """Queue the copy of dense RGB images at the addresses `decoded` to the pool addresses `targets`."""
+    jobs = np.empty(len(decoded), INGEST)
+    jobs["decoded"], jobs["source"], jobs["size"], jobs["factors"] = decoded, targets, sizes, factors
+    width, height = (-(-sizes // factors)).max(axis=0)
+    # Dropping these two after the launches is safe: their memory is reused only by later work on this stream.
+    table, _ = device.upload(jobs)
+    sums = device.xp.zeros((len(jobs), 3, LANES), np.uint64)
+    grid = blocks(width, BLOCK), blocks(height, BAND), len(jobs)
+    device.kernel("ingest.cu", "ingest")(grid, (BLOCK, 1, 1), (table, sums, np.int32(grey)))
+    grid = blocks(len(jobs), LANES), 1, 1
+    device.kernel("ingest.cu", "write_headers")(grid, (LANES, 1, 1), (table, sums, np.int32(len(jobs))))

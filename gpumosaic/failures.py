@@ -1,0 +1,52 @@
+"""The record of images that failed while loading."""
+
+import logging
+
+import numpy as np
+
+from gpumosaic.datasets import Dataset, Problem
+from gpumosaic.errors import DatasetError
+
+log = logging.getLogger("gpumosaic")
+
+ALWAYS_TOLERATED = 16
+TOLERATED_SHARE = 0.1  # of the images tried so far
+LONGEST_RUN = 256  # failures with no batch in between
+
+
+class Failures:
+    def __init__(self, data: Dataset, strict: bool) -> None:
+        self._data, self._strict = data, strict
+        self._by_path: dict[str, Problem] = {}
+        self._run = 0
+        self.bad = np.zeros(len(data), bool)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(self._by_path.copy().values())
+
+    def note_success(self) -> None:
+        self._run = 0
+
+    def note(self, causes: dict[int, str], tried: np.ndarray) -> None:
+        """Mark images as bad, or raise where training should not go on without them."""
+        for index, cause in causes.items():
+            path = self._data.paths[index]
+            if path not in self._by_path:
+                self._by_path[path] = Problem(path, cause)
+                self._run += 1
+                if not self._strict:
+                    log.warning("%s; the image is left out.", str(self._by_path[path]).rstrip("."))
+        latest = self._by_path[self._data.paths[next(iter(causes))]]
+        if self._strict:
+            raise DatasetError(str(latest))
+        bad = self.bad.copy()
+        bad[list(causes)] = True
+        failed, attempted = len(self._by_path), int(tried.sum())
+        few = min(ALWAYS_TOLERATED + TOLERATED_SHARE * attempted, max(2, len(bad) // 2))
+        if failed > few or self._run > LONGEST_RUN or bad.all():
+            raise DatasetError(
+                f"{failed} of the {attempted} images tried could not be read, such as {str(latest).rstrip('.')}. "
+                "Is the disk still there? `gpumosaic check --decode` lists them all."
+            )
+        self.bad[:] = bad
