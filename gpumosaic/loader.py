@@ -240,6 +240,13 @@ class Loader:
             self._epoch, self._step, self._restored = int(epoch), 0, False
         self._resume, self._loop = True, None
 
+    # Lightning names the epoch through `sampler.set_epoch`, and where it finds a sampler it reads `batch_sampler`.
+    batch_sampler = None
+
+    @property
+    def sampler(self) -> Self:
+        return self
+
     def set_recipe(self, recipe: Recipe) -> None:
         """Go on with other settings, from the next batch. The position and the cache stay."""
         old, new = self.recipe, _checked_recipe(recipe)
