@@ -1,11 +1,15 @@
 """One step's images with their labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from gpumosaic.arguments import one_of, whole
 from gpumosaic.boxes import Array
+from gpumosaic.integrations import arrays
+from gpumosaic.integrations.predictions import boxes_in_sources
 
 if TYPE_CHECKING:
     from gpumosaic.datasets import Dataset
@@ -33,14 +37,72 @@ class Batch:
     source_maps: np.ndarray | None  # (N, 4) source x, y = batch x, y * [:2] + [2:]; None unless that says it all
     image_ids: list[Any] | None  # COCO's, per image
     category_ids: Any  # COCO's, per class, or None
+    stream: Any = None  # the CuPy stream that wrote the arrays, and that their memory returns to
 
     def __len__(self) -> int:
         return len(self.host_counts)
 
-    def torch(self) -> Self:
-        import torch
+    def __repr__(self) -> str:
+        pixels = "{}x{} {} {}".format(*self.size, str(self.images.dtype).removeprefix("torch."), self.layout)
+        place = f"{arrays.library_of(self.images)} on {arrays.device_name(self.images)}"
+        return f"Batch(images={len(self)}, boxes={self.host_counts.sum()}, {pixels}, {place})"
 
-        return replace(self, **{name: torch.from_dlpack(getattr(self, name)) for name in DEVICE_FIELDS})
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a CuPy stream would destroy the stream a second time."""
+        return vars(self) | {"stream": None}
+
+    def _converted(self, convert: Callable[[Array], Array]) -> Self:
+        with arrays.working_on(self.images, self.stream):
+            return replace(self, stream=None, **{name: convert(getattr(self, name)) for name in DEVICE_FIELDS})
+
+    def torch(self) -> Self:
+        """The same memory as torch tensors, ready to read on torch's current stream."""
+        from gpumosaic.integrations.torch import as_tensor
+
+        return self._converted(as_tensor)
+
+    def jax(self) -> Self:
+        """The same memory as JAX arrays. Unless JAX has x64 enabled, `indices` is an int32 copy."""
+        from gpumosaic.integrations.jax import as_jax
+
+        return self._converted(as_jax)
+
+    def to(self, *args: Any, **options: Any) -> Self:
+        """As torch tensors, by the arguments of `Tensor.to`. The labels follow the images' device, not their dtype."""
+        tensors = self.torch()
+        images = tensors.images = tensors.images.to(*args, **options)
+        non_blocking = options.get("non_blocking", False)
+        return tensors._converted(lambda tensor: tensor.to(images.device, non_blocking=non_blocking))
+
+    def truth(self, max_boxes: int | None = None) -> Array:
+        """Darknet's (N, max_boxes or M, 6) float32 rows of cx, cy, w, h, class, track id, padded with zeros.
+
+        An image with more than `max_boxes` boxes keeps its first ones.
+        """
+        rows = self.boxes.shape[1] if max_boxes is None else whole("max_boxes", max_boxes, 1)
+        xp = arrays.module_of(self.boxes)
+        with arrays.working_on(self.boxes, self.stream):
+            ids = xp.stack([self.classes[:, :rows], self.track_ids[:, :rows]], axis=-1).clip(min=0)
+            truth = xp.concatenate([self.boxes[:, :rows], arrays.as_dtype(ids, "float32")], axis=-1)
+            return truth if truth.shape[1] == rows else arrays.padded_rows(truth, rows)
+
+    def targets(self, form: str) -> Any:
+        """A torch model's arguments: `model(*batch.targets("torchvision"))`, `model(**batch.targets("detr"))`."""
+        from gpumosaic.integrations.torch import FORMS
+
+        return FORMS[one_of("form", form, FORMS)](self.torch())
+
+    def to_source(self, boxes: Any, box_format: str = "cxcywh", pixels: bool | None = None) -> Any:
+        """Boxes on a Letterbox batch, (N, K, 4) or a list of (k, 4), as x1, y1, x2, y2 within the original images.
+
+        "cxcywh" is taken to run from 0 to 1 and "xyxy" to be in the batch's pixels, unless `pixels` says otherwise.
+        """
+        if self.source_maps is None:
+            raise ValueError(
+                "This is a training batch, whose images are cut from several sources at random, so its boxes cannot "
+                "be mapped back. Predict on the batches of a loader with gm.Letterbox(size)."
+            )
+        return boxes_in_sources(boxes, self.source_maps, self.source_sizes, self.size, box_format, pixels)
 
 
 def batch_of(step: "Step", images: Array, data: "Dataset", layout: str, in_order: bool) -> Batch:
@@ -51,11 +113,11 @@ def batch_of(step: "Step", images: Array, data: "Dataset", layout: str, in_order
     indices = chunk.host_indices[rows].copy()
     return Batch(
         images=images,
-        boxes=padded.boxes[box_rows].reshape(*shape, 4).copy(),
-        classes=padded.classes[box_rows].reshape(shape).copy(),
-        counts=padded.counts[rows].copy(),
-        indices=chunk.indices[rows].copy(),
-        track_ids=padded.track_ids[box_rows].reshape(shape).copy(),
+        boxes=arrays.shareable_copy(padded.boxes[box_rows].reshape(*shape, 4)),
+        classes=arrays.shareable_copy(padded.classes[box_rows].reshape(shape)),
+        counts=arrays.shareable_copy(padded.counts[rows]),
+        indices=arrays.shareable_copy(chunk.indices[rows]),
+        track_ids=arrays.shareable_copy(padded.track_ids[box_rows].reshape(shape)),
         host_counts=padded.host_counts[rows].copy(),
         host_indices=indices,
         size=step.size,
@@ -64,4 +126,5 @@ def batch_of(step: "Step", images: Array, data: "Dataset", layout: str, in_order
         source_maps=chunk.plan.tiles["to_source"][rows, 0, 0].copy() if in_order else None,
         image_ids=None if data.image_ids is None else [data.image_ids[index] for index in indices.tolist()],
         category_ids=data.category_ids,
+        stream=arrays.current_stream(images),
     )
