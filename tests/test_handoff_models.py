@@ -77,12 +77,13 @@ def test_torchvision_gets_every_speck_with_room_inside_the_image(data):
 def detr_model(name):
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("scipy")
-    stages = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4, "layer_type": "basic"}
+    # No narrower: with 8 channels, torch 2.14 crashes on the CPU in a strided channels-last convolution's backward.
+    stages = {"embedding_size": 32, "hidden_sizes": [32] * 4, "depths": [1] * 4, "layer_type": "basic"}
     if name == "DETR":
         backbone = transformers.ResNetConfig(out_indices=[4], **stages)
         return transformers.DetrForObjectDetection(transformers.DetrConfig(backbone_config=backbone, **TRANSFORMER))
     backbone = transformers.RTDetrResNetConfig(out_indices=[2, 3, 4], **stages)
-    widths = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
+    widths = {"encoder_in_channels": [32] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
     config = transformers.RTDetrConfig(backbone_config=backbone, num_denoising=6, **widths, **TRANSFORMER)
     return transformers.RTDetrForObjectDetection(config)
 
