@@ -44,7 +44,7 @@ def train(loader: gm.Loader, options: argparse.Namespace) -> None:
 
     while step < last_step:
         for batch in loader:
-            loss = sum(network(*batch.targets("torchvision")).values())
+            loss: torch.Tensor = sum(network(*batch.targets("torchvision")).values())
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
