@@ -1,0 +1,1 @@
+"""Measuring a loader, its stages and its peers: what `gpumosaic bench` and benchmarks/ share."""

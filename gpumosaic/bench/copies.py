@@ -1,0 +1,35 @@
+"""Copies of a dataset's files, which a peer may write into as it likes."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from gpumosaic.datasets import Dataset
+
+
+@dataclass(frozen=True)
+class Copies:
+    """A YOLO folder. The order of its images in `data` is that of their names."""
+
+    folder: Path
+    data: Dataset
+
+    def first(self, count: int) -> "Copies":
+        return replace(self, data=self.data.subset(np.arange(min(count, len(self.data)))))
+
+
+def copy_dataset(data: Dataset, folder: Path) -> Copies:
+    """Give each entry a file of its own, even a repeated image. Never a link: writes would pass through it."""
+    for kind in ("images", "labels"):
+        (folder / kind).mkdir(parents=True)
+    paths = []
+    for index in tqdm(range(len(data)), "Copying images", disable=None, leave=False):
+        sample = data[index]
+        paths.append(str(shutil.copyfile(sample.path, folder / "images" / f"{index:07}{Path(sample.path).suffix}")))
+        rows = zip(sample.classes.tolist(), sample.boxes.tolist(), strict=True)
+        text = "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(class_, *box) for class_, box in rows)
+        (folder / "labels" / f"{index:07}.txt").write_text(text)
+    return Copies(folder, replace(data, paths=tuple(paths)))

@@ -1,0 +1,66 @@
+"""A loader taken apart, so that each stage can run alone. No other module of the bench reaches inside one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpumosaic.backends import Block
+from gpumosaic.boxes import Labels
+from gpumosaic.errors import DatasetError
+from gpumosaic.loader import Loader
+from gpumosaic.plan import Plan
+from gpumosaic.planner import Planner
+from gpumosaic.sampling import NO_SOURCE
+
+
+class DecodedStep(NamedTuple):
+    plan: Plan  # in the pixels of the shrunk sources
+    size: tuple[int, int]
+    handles: np.ndarray
+    indices: np.ndarray  # its sources
+    block: Block  # holds their memory
+
+
+class Parts:
+    """Run the stages inside `backend.working()`, and only on a loader that is not being iterated."""
+
+    def __init__(self, loader: Loader) -> None:
+        feed, self._sampler = loader._opened(), loader._sampler()
+        self._recipe, self._sources, self._bad = loader.recipe, feed._sources, np.zeros(len(loader.data), bool)
+        self.backend, self.output, self.hw_decoder_load = feed._backend, loader._output, loader._hw_decoder_load
+        self.batches_ahead = loader._prefetch + feed._steps_ahead(self._sampler)
+        self.cache_bytes = feed.pool.cache_bytes
+
+    def planning(self, chunk_images: int) -> Callable[[], tuple[Plan, np.ndarray, np.ndarray]]:
+        """A function that plans as many steps as a back end with this chunk size does at a time."""
+        planner = Planner(self._sources, self._recipe, self._sampler, Labels.of(self._sources.data), chunk_images)
+        return lambda: planner.plan(range(planner._chunk_steps), self._bad)
+
+    def decoded_step(self) -> DecodedStep:
+        """The first step, ready to render."""
+        plan_one_step = self.planning(chunk_images=1)
+        while len(plan := plan_one_step()[0]):
+            sources = plan.tiles["source"]
+            indices = np.unique(sources[sources != NO_SOURCE])
+            block = self.backend.decode(indices)
+            if not (failures := block.finish()):
+                handles = np.zeros(len(self._bad) + 1, self.backend.handle_dtype)  # the last one answers NO_SOURCE
+                handles[indices] = block.handles
+                width, height = plan.images["size"][0].tolist()
+                return DecodedStep(
+                    plan.shrunk(self._sources.factors), (width, height), handles[sources], indices, block
+                )
+            self._bad[list(failures)] = True
+            if self._bad.all():
+                break
+        raise DatasetError("No image of the first batch can be decoded: run `gpumosaic check --decode`.")
+
+    def render(self, step: DecodedStep) -> None:
+        with self.backend.prepare(step.plan, step.size, step.handles, step):
+            pass
+
+    def kernel(self, step: DecodedStep) -> Callable[[], Any]:
+        """On a GPU: a function that only launches the render kernel, its plan being on the device already."""
+        backend: Any = self.backend
+        return backend._renderer.stage(step.plan, step.size, step.handles)
