@@ -7,7 +7,7 @@ from gpumosaic.errors import DatasetError, DeviceError
 
 if TYPE_CHECKING:
     from gpumosaic.batch import Batch
-    from gpumosaic.datasets import Dataset, Problem, Sample, open_dataset
+    from gpumosaic.datasets import Dataset, DatasetWarning, Problem, Sample, open_dataset
     from gpumosaic.loader import Loader
     from gpumosaic.multi import MultiLoader
     from gpumosaic.recipes import Darknet, Letterbox, Yolo
@@ -17,6 +17,7 @@ __all__ = [
     "Darknet",
     "Dataset",
     "DatasetError",
+    "DatasetWarning",
     "DeviceError",
     "Letterbox",
     "Loader",
@@ -32,7 +33,7 @@ _MODULES = {
     "Batch": "batch",
     "Loader": "loader",
     "MultiLoader": "multi",
-    **dict.fromkeys(["Dataset", "Problem", "Sample", "open_dataset"], "datasets"),
+    **dict.fromkeys(["Dataset", "DatasetWarning", "Problem", "Sample", "open_dataset"], "datasets"),
     **dict.fromkeys(["Darknet", "Letterbox", "Yolo"], "recipes"),
 }
 

@@ -148,7 +148,7 @@ def move_boxes(plan: Plan, labels: Labels) -> MovedBoxes:
 
 
 def pad_boxes(plan: Plan, labels: Labels, step_starts: np.ndarray) -> PaddedBoxes:
-    """Move the boxes, then pad each step's (images step_starts[s] to step_starts[s + 1]) to that step's largest count."""
+    """Move the boxes, and pad each step to its largest count. Step s begins at image step_starts[s]."""
     xp, moved = labels.xp, move_boxes(plan, labels)
     image = moved.tile // math.prod(plan.tiles.shape[1:])
     kept_before = xp.concatenate([xp.zeros(1, np.int64), moved.keep.cumsum()])

@@ -31,10 +31,15 @@ def driver() -> tuple[int, int]:
     return count.value, version.value // 1000
 
 
-def resolve_device(device: object) -> str:
-    """ "cpu" or "cuda:N", ready to use."""
+def parse_device(device: object) -> re.Match[str]:
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device))):
         raise ArgumentError("device", "'auto', 'cpu', 'cuda' or 'cuda:N'", device)
+    return match
+
+
+def resolve_device(device: object) -> str:
+    """Either "cpu" or "cuda:N", ready to use."""
+    match = parse_device(device)
     if match[0] == "cpu":
         return "cpu"
     visible, cuda_version = driver()

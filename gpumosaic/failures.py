@@ -30,23 +30,22 @@ class Failures:
 
     def note(self, causes: dict[int, str], tried: np.ndarray) -> None:
         """Mark images as bad, or raise where training should not go on without them."""
-        for index, cause in causes.items():
+        for index, cause in sorted(causes.items()):
             path = self._data.paths[index]
             if path not in self._by_path:
                 self._by_path[path] = Problem(path, cause)
                 self._run += 1
                 if not self._strict:
-                    log.warning("%s; the image is left out.", str(self._by_path[path]).rstrip("."))
-        latest = self._by_path[self._data.paths[next(iter(causes))]]
+                    log.warning("%s It is left out.", self._by_path[path])
         if self._strict:
-            raise DatasetError(str(latest))
+            raise DatasetError(str(self.problems[0]))
         bad = self.bad.copy()
         bad[list(causes)] = True
         failed, attempted = len(self._by_path), int(tried.sum())
         few = min(ALWAYS_TOLERATED + TOLERATED_SHARE * attempted, max(2, len(bad) // 2))
         if failed > few or self._run > LONGEST_RUN or bad.all():
             raise DatasetError(
-                f"{failed} of the {attempted} images tried could not be read, such as {str(latest).rstrip('.')}. "
+                f"{failed} of the {attempted} images tried could not be read, such as {self.problems[-1]} "
                 "Is the disk still there? `gpumosaic check --decode` lists them all."
             )
         self.bad[:] = bad

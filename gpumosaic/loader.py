@@ -309,4 +309,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process starts its own threads."""
-        return {name: value for name, value in vars(self).items() if name != "_finalizer"} | {"_feed": None}
+        return {name: value for name, value in vars(self).items() if name != "_finalizer"} | {
+            "_feed": None,
+            "_stream": None,
+        }

@@ -1,7 +1,7 @@
 """The Plan: everything a renderer or the box code needs to know, as plain arrays.
 
 An image spans [0, W] x [0, H], so pixel i has its centre at i + 0.5. Rectangles are x0, y0, x1, y1. A colour change is
-a turn of the hue (1 is the full circle), a gain on saturation and a gain on value. kernels/plan.cuh mirrors the records.
+a turn of the hue (1 is the full circle) with gains on saturation and value. kernels/plan.cuh mirrors the records.
 """
 
 import math

@@ -18,7 +18,7 @@ class Lease:
     """One step's sources. Holding the lease keeps them in memory, whatever the pool does meanwhile."""
 
     handles: np.ndarray
-    blocks: tuple[object, ...]
+    blocks: list[Block]
     issued: int  # blocks up to this number must be finished before the step is rendered
 
 
@@ -26,7 +26,8 @@ class Pool:
     """An image that a step needs is decoded unless it is here, and then stays for `reach` more steps.
 
     That is as long as it can be asked for as a partner, so no main image costs more than one decode. The cache is the
-    first images of the dataset that fit its budget: under a permutation any fixed subset does as well, and LRU never hits.
+    first images of the dataset that fit its budget: under a permutation any fixed subset does as well, and LRU never
+    hits.
     """
 
     def __init__(self, backend: Backend, reach: int, cache_bytes: int) -> None:
@@ -66,7 +67,8 @@ class Pool:
                 self._cache.append(self._decode(cached, FOR_EVER))
             if len(passing):
                 self._window.append((step + self.reach, passing, self._decode(passing, step + self.reach)))
-        return Lease(self._handles[sources], tuple(self._window), self._issued)
+        blocks = [block for last_step, _, block in self._window if last_step >= step]
+        return Lease(self._handles[sources], blocks, self._issued)
 
     def _decode(self, indices: np.ndarray, last_step: int) -> Block:
         block = self._backend.decode(indices)

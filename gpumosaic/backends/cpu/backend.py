@@ -1,6 +1,5 @@
 """Spreading the decoding and rendering of batches over threads."""
 
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,20 +14,13 @@ from gpumosaic.backends.cpu.store import Store
 from gpumosaic.backends.cpu.warp import Source
 from gpumosaic.backends.threads import Workers
 from gpumosaic.images import ImageError
+from gpumosaic.integrations.arrays import aligned_empty
 from gpumosaic.launcher import local_world_size
 from gpumosaic.output import OutputFormat
 from gpumosaic.plan import Plan
 from gpumosaic.sources import Sources
 
-ALIGNMENT = 64  # JAX copies an array that is aligned less
 MOST_IMAGES_PER_TASK = 8  # handing a task to a thread costs as much as rendering a thumbnail
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 @contextmanager
@@ -98,7 +90,7 @@ class CpuBackend(Backend):
     def prepare(
         self, plan: Plan, size: tuple[int, int], handles: np.ndarray, keep: Any
     ) -> AbstractContextManager[np.ndarray]:
-        images = _aligned_empty(self._output.shape(len(plan), size), self._output.dtype)
+        images = aligned_empty(self._output.shape(len(plan), size), self._output.dtype)
 
         def render(item: int) -> None:
             self._store(render_image(plan, item, handles[item]), images[item])

@@ -28,8 +28,11 @@ class DaliPipeline:
         with self._pipeline:
             # Without mmap, a file that vanishes or a network mount that stalls is an error and not a SIGBUS.
             files = dali.fn.io.file.read(dali.fn.external_source(name="paths"), dont_use_mmap=True)
+            # DALI 2.4's decoder crashes the process on a header that it cannot parse, once a batch is large enough to
+            # be parsed on several threads. This operator raises instead; the reshape, to -1, makes the decoder wait.
+            shapes = dali.fn.peek_image_shape(files, dtype=dali.types.INT32)
             images = dali.fn.decoders.image(
-                files,
+                dali.fn.reshape(files, shape=shapes[:1] * 0 - 1),
                 device="cpu" if device is None else "mixed",
                 jpeg_fancy_upsampling=True,  # as OpenCV does
                 affine=False,  # pinned threads would collide with other ranks' and the trainer's

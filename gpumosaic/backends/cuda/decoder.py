@@ -136,22 +136,24 @@ class Decoder:
 
     def _isolate_culprits(self, call: list[Job], error: RuntimeError) -> None:
         """DALI does not say which file it was. Broken ones show quickly in OpenCV; failing that, try each alone."""
-        readable = list(self._workers.map(self._is_readable, [job.image for job in call]))
-        if len(call) == 1 and readable[0]:
-            path = self._sources.data.paths[call[0].image]
-            log.info("%s: DALI cannot decode it, so it is decoded on the CPU.", path)
-            self._pass_to_opencv(call[0])
-            self._refused += 1
-            if self._refused > max(MOST_REFUSALS, self._taken):
-                raise DeviceError(
-                    f"DALI fails on good files, such as {path}: run `gpumosaic doctor`, {ON_CPU}."
-                ) from error
-            return
-        for job, good in zip(reversed(call), reversed(readable), strict=True):
-            if good:
-                self._waiting.appendleft(job._replace(alone=all(readable)))
-            else:
+        readable = np.array(list(self._workers.map(self._is_readable, [job.image for job in call])))
+        culprits = ~readable | (len(call) == 1)
+        self._for_dali[np.array([job.image for job in call])[culprits]] = False
+        # A culprit may be waiting for later steps too, and must not fail their batches as well.
+        jobs = [job._replace(alone=bool(readable.all())) for job in call] + list(self._waiting)
+        self._waiting = deque(job for job in jobs if self._for_dali[job.image])
+        for job in jobs:
+            if not self._for_dali[job.image]:
                 self._pass_to_opencv(job)
+        if len(call) == 1 and readable[0]:
+            self._note_refusal(call[0].image, error)
+
+    def _note_refusal(self, index: int, error: RuntimeError) -> None:
+        path = self._sources.data.paths[index]
+        log.info("%s: DALI cannot decode it, so it is decoded on the CPU.", path)
+        self._refused += 1
+        if self._refused > max(MOST_REFUSALS, self._taken):
+            raise DeviceError(f"DALI fails on good files, such as {path}: run `gpumosaic doctor`, {ON_CPU}.") from error
 
     def _is_readable(self, index: int) -> bool:
         try:

@@ -1,0 +1,3 @@
+from gpumosaic.cli import main
+
+main()

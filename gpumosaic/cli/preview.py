@@ -1,0 +1,113 @@
+"""`gpumosaic preview`: what the network will see."""
+
+import colorsys
+import math
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import click
+import cv2
+import numpy as np
+
+from gpumosaic.boxes import to_host
+from gpumosaic.cli.options import with_data_and_recipe
+from gpumosaic.datasets import Dataset
+from gpumosaic.loader import Loader
+from gpumosaic.recipes import Recipe
+
+MOST_ON_A_SHEET = 256
+SHEET_WIDTH = 4096  # at most; larger sheets are scaled down
+GAP = 4
+GOLDEN_RATIO = 0.618034  # steps round the colour circle that keep neighbouring classes apart
+
+
+def _draw_boxes(picture: np.ndarray, boxes: np.ndarray, classes: np.ndarray, names: list[str]) -> None:
+    height, width, _ = picture.shape
+    corners = np.rint(
+        np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]) * ([width, height] * 2)
+    )
+    font, scale, line = cv2.FONT_HERSHEY_SIMPLEX, max(0.3, width / 1400), 1 + width // 500
+    for (x0, y0, x1, y1), number in zip(corners.astype(int).tolist(), classes.tolist(), strict=True):
+        colour = [255 * part for part in colorsys.hsv_to_rgb(number * GOLDEN_RATIO % 1, 0.7, 1)]
+        cv2.rectangle(picture, (x0, y0), (x1 - 1, y1 - 1), colour, line)
+        (text_width, text_height), descent = cv2.getTextSize(names[number], font, scale, 1)
+        tag_height = text_height + descent + 1
+        left, top = max(0, min(x0, width - text_width - 2)), y0 - tag_height if y0 >= tag_height else y0
+        cv2.rectangle(picture, (left, top), (left + text_width + 2, top + tag_height), colour, cv2.FILLED)
+        cv2.putText(picture, names[number], (left + 1, top + text_height + 1), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
+
+
+def _pictures(loader: Loader) -> Iterator[tuple[int, np.ndarray]]:
+    """Each image's main source, and its BGR picture with the boxes drawn in."""
+    while True:
+        for batch in loader:
+            images, boxes, classes = map(to_host, (batch.images, batch.boxes, batch.classes))
+            for row, (index, count) in enumerate(zip(batch.host_indices.tolist(), batch.host_counts, strict=True)):
+                picture = cv2.cvtColor(images[row], cv2.COLOR_RGB2BGR if images.shape[3] == 3 else cv2.COLOR_GRAY2BGR)
+                _draw_boxes(picture, boxes[row, :count], classes[row, :count], loader.data.names)
+                yield index, picture
+        if loader.recipe.selection.in_order:
+            return
+
+
+def _sheet(pictures: list[np.ndarray]) -> np.ndarray:
+    columns = math.ceil(math.sqrt(len(pictures)))
+    height, width, _ = pictures[0].shape
+    scale = min(1, SHEET_WIDTH / (columns * max(width, height)))
+    width, height = math.ceil(width * scale), math.ceil(height * scale)
+    sheet = np.full(
+        (math.ceil(len(pictures) / columns) * (height + GAP) + GAP, columns * (width + GAP) + GAP, 3), 255, np.uint8
+    )
+    for place, picture in enumerate(pictures):
+        x, y = GAP + place % columns * (width + GAP), GAP + place // columns * (height + GAP)
+        sheet[y : y + height, x : x + width] = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    return sheet
+
+
+def _save(path: Path, picture: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
+
+
+def _refuse_image_folder(folder: Path, data: Dataset) -> None:
+    """A picture saved there could overwrite an image, and would be trained on as a background."""
+    if folder.resolve() in {parent.resolve() for parent in {Path(path).parent for path in data.paths}}:
+        raise click.UsageError(f"{folder.resolve()} holds the dataset's images: save the preview somewhere else.")
+
+
+@click.command()
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="The sheet [default: preview.jpg].")
+@click.option("--each", type=click.Path(file_okay=False, path_type=Path), help="A folder for one picture per image.")
+@click.option("--count", type=click.IntRange(1), default=16, show_default=True, help="How many images.")
+@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--device", default="auto", show_default=True, help="auto, cpu, cuda or cuda:N.")
+@with_data_and_recipe
+def preview(
+    data: Dataset, recipe: Recipe, out: Path | None, each: Path | None, count: int, seed: int, device: str
+) -> None:
+    """Draw augmented images with their boxes and class names."""
+    out = out or (None if each else Path("preview.jpg"))
+    if out and out.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp"):
+        raise click.UsageError(f"--out must end in .jpg, .png, .webp or .bmp, not {out.name!r}.")
+    if out and count > MOST_ON_A_SHEET:
+        raise click.UsageError(f"A sheet holds at most {MOST_ON_A_SHEET} images: use --each alone for more.")
+    for folder in filter(None, (out and out.parent, each)):
+        _refuse_image_folder(folder, data)
+    group = recipe.selection.group
+    batch_size = math.ceil(min(count, 16) / group) * group
+    kept, written = [], 0
+    with Loader(
+        data, recipe, batch_size, seed=seed, device=device, dtype="uint8", layout="nhwc", world_size=1
+    ) as loader:
+        for index, picture in islice(_pictures(loader), count):
+            if each:
+                _save(each / f"{written:05d}_{Path(data.paths[index]).stem[:100]}.jpg", picture)
+            if out:
+                kept.append(picture)
+            written += 1
+    if out:
+        _save(out, _sheet(kept))
+    click.echo(
+        f"Wrote {written} images to {' and '.join(str(path) for path in (out, each) if path)} ({loader.device})."
+    )

@@ -1,0 +1,66 @@
+"""Arrays that refuse what CuPy refuses, and what would make it wait for the device unnoticed."""
+
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+METHODS = ("astype", "copy", "cumsum", "max", "min", "reshape", "take")
+
+
+def unwrapped(value):
+    if isinstance(value, DeviceArray):
+        return value.host
+    if isinstance(value, np.ndarray):
+        raise TypeError("a host array was mixed with device arrays")
+    return type(value)(map(unwrapped, value)) if isinstance(value, list | tuple) else value
+
+
+def _index(key):
+    key = unwrapped(key)
+    if any(getattr(part, "dtype", None) == np.bool_ for part in (key if isinstance(key, tuple) else [key])):
+        raise TypeError("a boolean index waits for the device")
+    return key
+
+
+class DeviceArray(NDArrayOperatorsMixin):
+    def __init__(self, host, cupy):
+        self.host, self._cupy = np.asarray(host), cupy
+        self.shape, self.dtype, self.nbytes = self.host.shape, self.host.dtype, self.host.nbytes
+
+    def _like(self, host):
+        return DeviceArray(host, self._cupy)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.host.ctypes.data)
+
+    @property
+    def T(self):
+        return self._like(self.host.T)
+
+    def get(self):
+        self._cupy.wait_for(self._cupy.cuda.get_current_stream())
+        return self.host.copy()
+
+    def __getattr__(self, name):
+        if name not in METHODS:
+            raise AttributeError(name)
+        return lambda *args, **options: self._like(getattr(self.host, name)(*unwrapped(args), **options))
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        return self._like(getattr(ufunc, method)(*unwrapped(inputs), out=unwrapped(out)))
+
+    def __getitem__(self, key):
+        return self._like(self.host[_index(key)])
+
+    def __setitem__(self, key, value):
+        self.host[_index(key)] = unwrapped(value)
+
+    def __len__(self):
+        return len(self.host)
+
+    def _refuse(self, *args, **options):
+        raise TypeError("reading a device array on the host needs .get()")
+
+    __array__ = __bool__ = __int__ = __float__ = __index__ = _refuse
