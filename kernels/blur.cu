@@ -12,7 +12,7 @@ struct __align__(16) Blur {
     int x, y, width, height;  // the visible part, in the layer
     unsigned* sharp;          // (height + 2 reach) x (width + 2 reach)
     unsigned* smeared;        // (height + 2 reach) x width
-    Source* result;           // height x width
+    Source* result;           // height x width; its frame stays unwritten, since taps there have no weight
     int reach, first_weight;
 };
 static_assert(sizeof(Blur) == 160, "Blur must match BLUR");
@@ -52,7 +52,7 @@ extern "C" __global__ void draw_sharp(const Blur* __restrict__ blurs) {
     if (at.x >= width || at.y >= blur.height + 2 * reach) return;
     const float4 frame = blur.tile.blur_frame;
     const float2 point = {mirrored(blur.x - reach + at.x, frame.x, frame.z), mirrored(blur.y - reach + at.y, frame.y, frame.w)};
-    const float3 rgb = Sampler(blur.tile)(point), colour = blur.tile.colour;
+    const float3 rgb = Sampler(blur.tile)(point).blended(), colour = blur.tile.colour;
     blur.sharp[at.y * width + at.x] = pack(changes(colour) ? recoloured(rgb, colour) : rgb);
 }
 
@@ -68,9 +68,9 @@ extern "C" __global__ void blur_down(const Blur* __restrict__ blurs, const float
     const Blur& blur = blurs[blockIdx.z];
     const int2 at = own_pixel();
     if (at.x >= blur.width || at.y >= blur.height) return;
-    const int pixel = at.y * blur.width + at.x;
-    pixels_of(blur.result)[pixel] = convolved(blur.smeared + pixel, blur.width, weights + blur.first_weight, blur.reach);
-    if (pixel == 0) *blur.result = {blur.width, blur.height, 0, 0};
+    const int width = blur.width, pixel = at.y * width + at.x;
+    *pixel_at(blur.result, width, at.x, at.y) = convolved(blur.smeared + pixel, width, weights + blur.first_weight, blur.reach);
+    if (pixel == 0) *blur.result = {width, blur.height, {}};
 }
 
 // blockIdx.x picks the box. Where boxes overlap, both write the same value.
@@ -80,5 +80,5 @@ extern "C" __global__ void spare_boxes(const Blur* __restrict__ blurs, const Spa
     const int reach = blur.reach, width = blur.width;
     for (int y = box.y0 + own_pixel().y; y < box.y1; y += gridDim.y * blockDim.y)
         for (int x = box.x0 + threadIdx.x; x < box.x1; x += blockDim.x)
-            pixels_of(blur.result)[y * width + x] = blur.sharp[(y + reach) * (width + 2 * reach) + x + reach];
+            *pixel_at(blur.result, width, x, y) = blur.sharp[(y + reach) * (width + 2 * reach) + x + reach];
 }

@@ -1,4 +1,4 @@
-// Copies decoded images into the pool: shrinks them by whole factors, packs each pixel into a word, finds the mean.
+// Copies decoded images into the pool: shrinks them by whole factors, packs each pixel into a word, adds the frame.
 //
 // A thread walks BAND rows of one output column; a warp runs along x. Per pixel: 3 B x the factors loaded, 4 B stored.
 #include "plan.cuh"
@@ -40,22 +40,27 @@ extern "C" __global__ void ingest(const Ingest* __restrict__ jobs, unsigned long
         unsigned rgb[3];
         for (int c = 0; c < 3; ++c) rgb[c] = area == 1 ? unsigned(block[c]) : average(block[c], area);
         if (grey) rgb[0] = rgb[1] = rgb[2] = (9798 * rgb[0] + 19235 * rgb[1] + 3735 * rgb[2] + 16384) >> 15;  // BT.601
-        pixels_of(job.source)[y * width + x] = rgb[0] | rgb[1] << 8 | rgb[2] << 16;
+        *pixel_at(job.source, width, x, y) = rgb[0] | rgb[1] << 8 | rgb[2] << 16;
         for (int c = 0; c < 3; ++c) totals[c] += rgb[c];
     }
     for (int c = 0; c < 3; ++c) atomicAdd(sums + (blockIdx.z * 3 + c) * LANES + x % LANES, (unsigned long long)totals[c]);
 }
 
-// One thread for each image.
-extern "C" __global__ void write_headers(const Ingest* __restrict__ jobs, const unsigned long long* sums, int count) {
-    const int image = blockIdx.x * blockDim.x + threadIdx.x;
-    if (image >= count) return;
-    const Ingest job = jobs[image];
-    Source header = {shrunk(job.width, job.factor_x), shrunk(job.height, job.factor_y), 0, 0};
+// One block for each image. Every thread works out the mean, then takes its share of the frame.
+extern "C" __global__ void write_frames(const Ingest* __restrict__ jobs, const unsigned long long* sums) {
+    const Ingest job = jobs[blockIdx.x];
+    const int width = shrunk(job.width, job.factor_x), height = shrunk(job.height, job.factor_y);
+    unsigned mean = 0;
     for (int c = 0; c < 3; ++c) {
         unsigned long long sum = 0;
-        for (int lane = 0; lane < LANES; ++lane) sum += sums[(image * 3 + c) * LANES + lane];
-        header.mean |= average(sum, (unsigned long long)header.width * header.height) << (8 * c);
+        for (int lane = 0; lane < LANES; ++lane) sum += sums[(blockIdx.x * 3 + c) * LANES + lane];
+        mean |= average(sum, (unsigned long long)width * height) << (8 * c);
     }
-    *job.source = header;
+    for (int side = 0; side < FRAME; ++side) {
+        for (int x = int(threadIdx.x) - 1; x < width + 2; x += blockDim.x)
+            *pixel_at(job.source, width, x, side ? height + side - 1 : -1) = mean;
+        for (int y = threadIdx.x; y < height; y += blockDim.x)
+            *pixel_at(job.source, width, side ? width + side - 1 : -1, y) = mean;
+    }
+    if (threadIdx.x == 0) *job.source = {width, height, {}};
 }

@@ -15,14 +15,18 @@ struct __align__(16) Layer {
 };
 static_assert(sizeof(Layer) == 64, "Layer must match LAYER");
 
-// The pixels follow, row by row, as 0x00BBGGRR words: one load fetches a whole tap.
+// The pixels follow, row by row, as 0x00BBGGRR words, so that one load fetches a whole tap. They lie in a frame of the
+// image's mean colour, one pixel wide above and to the left and two below and to the right, so no tap needs a check.
 struct __align__(16) Source {
-    int width, height;
-    unsigned mean, padding;
+    int width, height, padding[2];
 };
 static_assert(sizeof(Source) == 16, "Source must match SOURCE_HEADER_BYTES");
+constexpr int FRAME = 3;
 
-__device__ __forceinline__ unsigned* pixels_of(const Source* source) { return (unsigned*)(source + 1); }
+// x and y run from -1.
+__device__ __forceinline__ unsigned* pixel_at(const Source* source, int width, int x, int y) {
+    return (unsigned*)(source + 1) + ((y + 1) * (width + FRAME) + x + 1);
+}
 
 struct __align__(16) Tile {
     float4 rect, to_source, clamp;

@@ -51,13 +51,16 @@ __device__ __forceinline__ void render_layer(float3 (&rgb)[RUN], const Layer& la
         // Written so that an empty rectangle, whose tile has no source, never passes.
         if (!(fmaxf(span.x, rect.x) < rect.z && span.z >= rect.x && fmaxf(span.y, rect.y) < rect.w && span.w >= rect.y))
             continue;
-        // All of the run is sampled, wanted or not: with no branch between them its 16 loads are in flight together.
+        // All of the run is sampled, wanted or not: with no branch between its pixels, their loads overlap.
         const Sampler sample(*tile);
         const float3 colour = tile->colour;
         const float noise = tile->noise;
+        Taps taps[RUN];
         float3 shown[RUN];
 #pragma unroll
-        for (int i = 0; i < RUN; ++i) shown[i] = sample(points[i]);
+        for (int i = 0; i < RUN; ++i) taps[i] = sample(points[i]);
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) shown[i] = taps[i].blended();
         if (changes(colour)) {
 #pragma unroll
             for (int i = 0; i < RUN; ++i) shown[i] = recoloured(shown[i], colour);
@@ -65,6 +68,11 @@ __device__ __forceinline__ void render_layer(float3 (&rgb)[RUN], const Layer& la
         if (noise > 0.0f) {
 #pragma unroll
             for (int i = 0; i < RUN; ++i) shown[i] = noisy(shown[i], noise, y * width + x + i, seed, noise_table);
+        }
+        if (within(first, rect) && within(last, rect)) {
+#pragma unroll
+            for (int i = 0; i < RUN; ++i) rgb[i] = shown[i];
+            return;
         }
 #pragma unroll
         for (int i = 0; i < RUN; ++i)
@@ -112,7 +120,7 @@ __device__ __forceinline__ void store_run(OUTPUT* out, const float3 (&rgb)[RUN],
         if (x + (NHWC ? k / CHANNELS : k % RUN) < width) store_one(out + k / RUN * stride + k % RUN, values[k]);
 }
 
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, GENERAL ? 3 : 4)
 render(const Image* __restrict__ images, const Layer* __restrict__ layers, const Tile* __restrict__ tiles,
        const float* __restrict__ noise_table, OUTPUT* __restrict__ out, Normalisation normalise, int width, int height,
        int layer_count, int tile_count) {

@@ -71,7 +71,7 @@ def test_a_large_source_is_shrunk_without_aliasing(tmp_path, device, suffix, siz
     for shrink in (True, False):
         loader = gm.Loader(data, recipe, 1, device=device, dtype="uint8", shrink=shrink, cache=True)
         spread[shrink] = to_host(next(iter(loader)).images).std()
-        assert (loader.memory_held < 4 * 84 * 84) == shrink
+        assert (loader.memory_held < 4 * 88 * 88) == shrink
     assert spread[True] < 6 < 30 < spread[False]
 
 

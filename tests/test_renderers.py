@@ -115,5 +115,6 @@ def test_ingest_averages_blocks_and_finds_the_mean(kernel, size, factors):
     wanted = np.pad(wanted, [(0, int(height % down > 0)), (0, int(width % across > 0)), (0, 0)], mode="edge")
     stored = ingested(device_of(kernel), picture, factors).get()
     assert stored[:8].view(np.int32).tolist() == list(wanted.shape[1::-1])
-    assert stored[8:11].tolist() == np.floor(wanted.mean(axis=(0, 1)) + 0.5).tolist()
-    np.testing.assert_equal(stored[16:].reshape(-1, 4)[: wanted.size // 3, :3], wanted.reshape(-1, 3))
+    framed = np.full((len(wanted) + 3, wanted.shape[1] + 3, 3), np.floor(wanted.mean(axis=(0, 1)) + 0.5))
+    framed[1:-2, 1:-2] = wanted
+    np.testing.assert_equal(stored[16:].reshape(-1, 4)[: framed.size // 3, :3], framed.reshape(-1, 3))

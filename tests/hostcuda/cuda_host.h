@@ -42,7 +42,10 @@ template <typename T> T max(T a, T b) { return a < b ? b : a; }
 inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }
 inline float __saturatef(float v) { return fminf(fmaxf(v, 0.0f), 1.0f); }
-inline int __float2int_rd(float v) { return int(floorf(v)); }
+inline float __fadd_rd(float a, float b) {
+    const float nearest = a + b;
+    return nearest > double(a) + b ? nextafterf(nearest, -INFINITY) : nearest;
+}
 inline float __fdividef(float a, float b) { return a / b; }
 template <typename T> void __stcs(T* p, T v) { *p = v; }
 template <typename T> T atomicAdd(T* p, T v) { return std::exchange(*p, *p + v); }

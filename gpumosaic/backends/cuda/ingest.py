@@ -5,13 +5,13 @@ import numpy as np
 from gpumosaic.backends.cuda.device import Device, blocks
 
 INGEST = np.dtype([("decoded", "u8"), ("source", "u8"), ("size", "i4", 2), ("factors", "i4", 2)])
-SOURCE_HEADER_BYTES = 16
+SOURCE_HEADER_BYTES, FRAME = 16, 3
 BAND, LANES, BLOCK = 16, 32, 128
 
 
 def source_bytes(sizes: np.ndarray) -> np.ndarray:
     """The room for images of `sizes` (n, 2) in the pool, such that each one's header is aligned."""
-    return SOURCE_HEADER_BYTES + (4 * sizes.prod(axis=1, dtype=np.int64) + 15) // 16 * 16
+    return SOURCE_HEADER_BYTES + (4 * (sizes + FRAME).prod(axis=1, dtype=np.int64) + 15) // 16 * 16
 
 
 def ingest(
@@ -26,5 +26,4 @@ def ingest(
     sums = device.xp.zeros((len(jobs), 3, LANES), np.uint64)
     grid = blocks(width, BLOCK), blocks(height, BAND), len(jobs)
     device.kernel("ingest.cu", "ingest")(grid, (BLOCK, 1, 1), (table, sums, np.int32(grey)))
-    grid = blocks(len(jobs), LANES), 1, 1
-    device.kernel("ingest.cu", "write_headers")(grid, (LANES, 1, 1), (table, sums, np.int32(len(jobs))))
+    device.kernel("ingest.cu", "write_frames")((len(jobs), 1, 1), (BLOCK, 1, 1), (table, sums))
