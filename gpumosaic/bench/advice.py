@@ -38,8 +38,8 @@ def small_dataset_advice(found: Survey) -> str | None:
     if not (large := found.as_if_large):
         return None
     return (
-        "This dataset is so small that it fits, wholly or largely, in the window of recent images. Few are decoded "
-        f"again, which flatters the rate. With its files listed over and over as a large dataset, the loader gives "
+        "This dataset is so small that it fits, wholly or largely, in the window of recent images. That saves "
+        f"decodes, which flatters the rate. With its files listed over and over as a large dataset, the loader gives "
         f"{large} images/s at {large.decodes_per_image:.2f} decodes per image."
     )
 

@@ -1,6 +1,7 @@
 """gpumosaic beside its peers, and on more and more GPUs."""
 
 import tempfile
+import textwrap
 from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -52,15 +53,22 @@ def _cached_part(copies: Copies, recipe: Recipe) -> Copies:
     return copies.first(max(1, min(fitting, CACHED_IMAGES_PER_CORE * usable_cores())))
 
 
-def contenders(
-    copies: Copies, recipe: Recipe, peers: Collection[str], options: Mapping[str, Any], pace: Pace
-) -> dict[str, Stream]:
-    """Streams by role, all ending in a ready batch on the device. `options` are Loader's."""
+def side_by_side(
+    copies: Copies,
+    recipe: Recipe,
+    options: Mapping[str, Any],
+    pace: Pace,
+    peers: Collection[str] = tuple(PEERS),
+    **others: Stream,
+) -> dict[str, Rate]:
+    """Rates by role, each to a ready batch on the device. `options` are Loader's. A missing peer is left out."""
+    peers = [peer for peer in peers if not absence(peer)]
     loader, cached = Loader(copies.data, recipe, **{**options, "cache": False}), _cached_part(copies, recipe)
     batch_size, device, output = loader.batch_size, loader.device, Parts(loader).output
     streams = {
         "files": loader_stream("gpumosaic", loader),
         "cached": loader_stream("gpumosaic, cached", Loader(cached.data, recipe, **{**options, "cache": True})),
+        **others,
     }
     if "ultralytics" in peers:
         assert isinstance(recipe, Yolo)
@@ -70,7 +78,8 @@ def contenders(
         dali = DaliPeer(copies, batch_size, device, threads_of(device, options), Parts(loader).hw_decoder_load)
         streams["dali"] = dali.stream("DALI mosaic", dali.mosaic((recipe.width, recipe.height), output))
         streams["decode only"] = dali.stream("DALI decoding only", dali.decoding())
-    return streams | {"copy": copy_stream(loader)}
+    streams["copy"] = copy_stream(loader)
+    return dict(zip(streams, race(list(streams.values()), pace), strict=True))
 
 
 def compare(
@@ -87,12 +96,10 @@ def compare(
         copies = copy_dataset(sample, Path(folder))
         files = f"copies of {len(sample):,} of the files ({len(_cached_part(copies, recipe).data):,} where cached)"
         try:
-            rates = race(list(contenders(copies, recipe, peers, options, pace).values()), pace)
-        except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1].rstrip(".")
-            raise ValueError(
-                f"A peer failed ({cause}): look for damaged files with `gpumosaic check --decode`."
-            ) from error
+            rates = list(side_by_side(copies, recipe, options, pace, peers).values())
+        except RuntimeError as error:  # how both peers report a file that they cannot take
+            cause = textwrap.shorten(str(error), 300)
+            raise ValueError(f"The comparison stopped ({cause}): try `gpumosaic check --decode`.") from error
     return rates, f"In turns on {files}; gpumosaic runs gm.{type(recipe).__name__} at {recipe.width}x{recipe.height}."
 
 

@@ -49,13 +49,14 @@ def _mosaic(images: Any, boxes: Any, labels: Any, size: tuple[int, int]) -> tupl
     tiles = []
     for far in (np.array(corner, np.int32) for corner in product((0, 1), repeat=2)):
         partner, place, shape = fn.batch_permutation(), cut * far, cut * (1 - 2 * far) + sides * far
-        anchor, _, kept, kept_labels = fn.random_bbox_crop(
+        crop: Any = fn.random_bbox_crop(
             *(fn.permute_batch(part, indices=partner) for part in (boxes, labels)),
             crop_shape=shape,
             input_shape=size,
             bbox_layout="xyXY",
             allow_no_crop=False,
         )
+        anchor, _, kept, kept_labels = crop
         moved = kept * relative(shape) + relative(place)
         tiles.append((partner, whole(anchor)[::-1], shape[::-1], place[::-1], moved, kept_labels))
     *regions, tile_boxes, tile_labels = zip(*tiles, strict=True)
@@ -80,13 +81,14 @@ class DaliPeer:
 
         pipeline = Pipeline(self._batch_size, self._threads, self._gpu, seed=0, prefetch_queue_depth=QUEUE_DEPTH)
         with pipeline:
-            files, boxes, labels = fn.readers.coco(
+            read: Any = fn.readers.coco(
                 file_root=str(self._copies.folder / "images"),
                 annotations_file=str(_write_coco(self._copies)),
                 ltrb=True,
                 ratio=True,
                 shuffle_after_epoch=True,
             )
+            files, boxes, labels = read
             images = fn.decoders.image(
                 files,
                 device="cpu" if self._gpu is None else "mixed",

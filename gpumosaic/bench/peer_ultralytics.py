@@ -1,7 +1,9 @@
 """Ultralytics' own training loader, built by its own functions."""
 
+import io
 import os
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -51,7 +53,8 @@ def _dataset(copies: Copies, recipe: Yolo, batch_size: int, cache: bool) -> _Cou
     listing = copies.folder / "listed.txt"
     listing.write_text("\n".join(copies.data.paths), encoding="utf-8")
     description = {"names": dict(enumerate(copies.data.names)), "nc": len(copies.data.names)}
-    dataset = build_yolo_dataset(arguments, str(listing), batch_size, description | {"channels": recipe.channels})
+    with redirect_stdout(io.StringIO()):  # its progress bars ignore YOLO_VERBOSE
+        dataset = build_yolo_dataset(arguments, str(listing), batch_size, description | {"channels": recipe.channels})
     if cache and not dataset.cache:
         raise MemoryError("Ultralytics finds too little free memory for its RAM cache")
     return _CountingDecodes(dataset)

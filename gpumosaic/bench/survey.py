@@ -59,7 +59,8 @@ def survey(data: Dataset, recipe: Recipe, options: Mapping[str, Any], pace: Pace
         rate = measure(replace(loader_stream("gpumosaic", loader), close=lambda: None), pace)
         process_memory = psutil.Process().memory_info().rss  # before the loader gives it back
     as_if_large = None
-    if rate.decodes_per_image < FLATTERING_DECODES and not parts.cache_bytes:
+    fits = len(data) <= loader.batch_size * (loader.window or recipe.selection.slots) and recipe.selection.slots > 1
+    if (fits or rate.decodes_per_image < FLATTERING_DECODES) and not parts.cache_bytes:
         repeated = data.subset(np.resize(np.arange(len(data)), LARGE_DATASET * max(1, loader.batch_size // 64)))
         with Loader(repeated, recipe, **options) as large:
             as_if_large = measure(loader_stream("gpumosaic", large), replace(pace, seconds=pace.seconds / 2))

@@ -1,5 +1,6 @@
 """Timing endless sources of batches, alone or in turns."""
 
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -70,9 +71,9 @@ class Rate:
         return vars(self) | {name: getattr(self, name) for name in ("steady", "cores", "decodes_per_image")}
 
     def __str__(self) -> str:
-        return "{0:,.{3}f} ({1:,.{3}f} to {2:,.{3}f})".format(
-            self.steady, min(self.timings), max(self.timings), int(self.steady < 100)
-        )
+        form = ",.1f" if self.steady < 100 else ",.0f"
+        spread = f" ({min(self.timings):{form}} to {max(self.timings):{form}})"
+        return f"{self.steady:{form}}{spread if len(self.timings) > 1 else ''}"
 
 
 def _cpu_seconds(with_children: bool) -> float:
@@ -84,6 +85,7 @@ def _cpu_seconds(with_children: bool) -> float:
 
 
 def _warmed_up(stream: Stream) -> Rate:
+    gc.collect()  # a forked worker that collected this process's CUDA objects would crash
     start = time.perf_counter()
     images, _ = next(stream.batches)
     stream.wait()
