@@ -7,6 +7,7 @@ import sys
 import threading
 
 import cv2
+import numpy as np
 import psutil
 import pytest
 from painted import assert_same, host_rows, run
@@ -68,6 +69,14 @@ def test_a_held_batch_survives_many_steps_and_its_loader(painted, device):
     assert_same(list(map(list, host_rows(batch))), before)
     with pytest.raises(RuntimeError, match="closed"):
         list(loader)
+
+
+def test_a_view_or_an_export_alone_keeps_its_pixels(painted):
+    loader = gm.Loader(painted, gm.Darknet(32), 4, device="cpu")
+    held = [keep(next(iter(loader)).images) for keep in (lambda images: images[1, :2].T, np.from_dlpack, memoryview)]
+    before = list(map(np.array, held))
+    run(loader, 30)
+    assert_same(list(map(np.array, held)), before)
 
 
 SCRIPT = """

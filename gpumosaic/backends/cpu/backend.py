@@ -9,12 +9,12 @@ import numpy as np
 import psutil
 
 from gpumosaic.backends import Backend
+from gpumosaic.backends.cpu.buffers import Buffers
 from gpumosaic.backends.cpu.render import render_image
 from gpumosaic.backends.cpu.store import Store
 from gpumosaic.backends.cpu.warp import Source
 from gpumosaic.backends.threads import Workers
 from gpumosaic.images import ImageError
-from gpumosaic.integrations.arrays import aligned_empty
 from gpumosaic.launcher import local_world_size
 from gpumosaic.output import OutputFormat
 from gpumosaic.plan import Plan
@@ -53,7 +53,7 @@ class CpuBackend(Backend):
 
     def __init__(self, sources: Sources, output: OutputFormat, threads: int) -> None:
         self._sources, self._output, self._threads = sources, output, threads
-        self._store = Store(output)
+        self._store, self._buffers = Store(output), Buffers()
         self._workers = Workers(threads)
         self.images_ahead = 2 * threads
 
@@ -90,7 +90,7 @@ class CpuBackend(Backend):
     def prepare(
         self, plan: Plan, size: tuple[int, int], handles: np.ndarray, keep: Any
     ) -> AbstractContextManager[np.ndarray]:
-        images = aligned_empty(self._output.shape(len(plan), size), self._output.dtype)
+        images = self._buffers.empty(self._output.shape(len(plan), size), self._output.dtype)
 
         def render(item: int) -> None:
             self._store(render_image(plan, item, handles[item]), images[item])
@@ -98,7 +98,7 @@ class CpuBackend(Backend):
         return _when_done(self._spread(render, len(plan)), images)
 
     def trim(self) -> None:
-        """Freed images go straight back to the allocator."""
+        self._buffers.clear()
 
     def close(self) -> None:
         self._workers.close()
