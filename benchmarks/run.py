@@ -42,8 +42,8 @@ METHOD = f"""\
 Written by `python benchmarks/run.py PHOTOS`. Unless a section says otherwise, images are {SIZE}x{SIZE} in batches of
 {BATCH}, and the files are in the page cache. A rate is a median, with the range of its timings; the line under each
 section gives their number and least length. Loaders that are compared are timed in turns, and a ratio is the median
-over those turns. Batches made ahead are discarded before each timing, and the device is synchronised at both ends.
-The GPU targets are set for an H100."""
+over those turns. A loader warms up until its window has turned over or its cache is full. Batches made ahead are
+discarded before each timing, and the device is synchronised at both ends. The GPU targets are set for an H100."""
 
 
 def run_part(name: str, setting: Setting) -> tuple[Findings, str]:

@@ -30,7 +30,7 @@ class Parts:
         self._recipe, self._sources, self._bad = loader.recipe, feed._sources, np.zeros(len(loader.data), bool)
         self.backend, self.output, self.hw_decoder_load = feed._backend, loader._output, loader._hw_decoder_load
         self.batches_ahead = loader._prefetch + feed._steps_ahead(self._sampler)
-        self.cache_bytes = feed.pool.cache_bytes
+        self.cache_bytes, self.window_steps = feed.pool.cache_bytes, self._sampler.reach
 
     def planning(self, chunk_images: int) -> Callable[[], tuple[Plan, np.ndarray, np.ndarray]]:
         """A function that plans as many steps as a back end with this chunk size does at a time."""

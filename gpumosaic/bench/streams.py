@@ -44,7 +44,10 @@ def call_stream(name: str, call: Callable[[], object], images: int, device: str 
 
 
 def loader_stream(name: str, loader: Loader | MultiLoader, use: Callable[[Batch], object] = len) -> Stream:
-    """Epoch after epoch, with `use` called on each batch. A loader with a cache warms up for a whole epoch."""
+    """Epoch after epoch, with `use` called on each batch.
+
+    The warm-up lasts while the loader still takes fresh memory: until its window has turned over, or its cache is full.
+    """
     loaders = loader.loaders if isinstance(loader, MultiLoader) else [loader]
     parts = Parts(loaders[0])
 
@@ -65,7 +68,7 @@ def loader_stream(name: str, loader: Loader | MultiLoader, use: Callable[[Batch]
         batches(),
         waiter(*(each.device for each in loaders)),
         ahead=parts.batches_ahead + 1,
-        warm_up=len(loader) if parts.cache_bytes else 0,
+        warm_up=len(loader) if parts.cache_bytes else parts.window_steps,
         held=lambda: sum(each.memory_held for each in loaders),
         close=loader.close,
     )

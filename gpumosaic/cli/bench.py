@@ -40,7 +40,7 @@ def _peers(_: click.Context, __: click.Parameter, text: str) -> list[str]:
 
 def _survey_lines(found: Survey, pace: Pace) -> Iterator[str]:
     rate = found.rate
-    yield f"steady   {rate} images/s: median and range of {pace.repeats} timings"
+    yield f"steady   {rate} images/s" + f": median and range of {pace.repeats} timings" * (pace.repeats > 1)
     yield (
         f"cold     {rate.cold:,.0f} images/s over the warm-up of {rate.warm_up_images:,} images; "
         f"first batch after {rate.first_batch_seconds:.2f} s"
