@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 
 import hostcuda
 import pytest
@@ -9,6 +10,7 @@ from gpumosaic.devices import driver
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="count a skipped gpu test as failed")
+    parser.addoption("--fail-on-skip", action="store_true", help="count a skip as failed unless the test needs a GPU")
 
 
 def pytest_runtest_setup(item):
@@ -17,12 +19,32 @@ def pytest_runtest_setup(item):
             pytest.skip(f"needs {'an NVIDIA GPU' if needed == 1 else 'two NVIDIA GPUs'}")
 
 
+def _fail_if_skipped(report, config, option):
+    if report.skipped and config.getoption(option):
+        report.outcome, report.longrepr = "failed", f"{option}, but: {report.longrepr[2]}"
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.get_closest_marker("gpu") and item.config.getoption("require_gpu"):
-        report.outcome, report.longrepr = "failed", f"--require-gpu, but: {report.longrepr[2]}"
-    return report
+    if item.get_closest_marker("two_gpus"):
+        return report
+    return _fail_if_skipped(
+        report, item.config, "--require-gpu" if item.get_closest_marker("gpu") else "--fail-on-skip"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config, "--fail-on-skip")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, where pytest's own list has one for each test."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} tests: {reason}")
 
 
 @pytest.fixture(scope="session")

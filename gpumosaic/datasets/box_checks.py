@@ -34,7 +34,8 @@ def check_boxes(draft: Draft, rows: np.ndarray, sizes: np.ndarray) -> tuple[np.n
         else:
             cause = f"the class is outside 0..{len(draft.names) - 1}"
             report(classes >= len(draft.names), cause, "Classes count from 0: mend the class, or add its name.")
-        report(_either(high <= low), "the box has no area", "Give it a positive width and height, or delete it.")
+        flat = _either(high - low < _SMALLEST_SIDE)
+        report(flat, "the box has no area", "Give it a positive width and height, or delete it.")
         if draft.pixels:
             report(
                 ~_either((high > 1 + _ROUNDING) | (low < -_ROUNDING)),
