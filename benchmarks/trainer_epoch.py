@@ -110,6 +110,7 @@ def generated_data(work: Path, images: int) -> Path:
 @click.option("--device", default="0", show_default=True, help="One GPU's number, or cpu.")
 @click.option("--imgsz", default=640, show_default=True)
 @click.option("--batch", default=64, show_default=True)
+@click.option("--deterministic/--no-deterministic", default=True, show_default=True, help="Ultralytics' argument.")
 @click.option("--epochs", type=click.IntRange(1), default=3, show_default=True, help="Timed, after one that is not.")
 def main(
     work: Path, data: Path | None, images: int, core_counts: tuple[int, ...], epochs: int, **arguments: Any

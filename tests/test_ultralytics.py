@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -64,6 +65,20 @@ def stopping_at(epoch):
             return super().preprocess_batch(batch)
 
     return Stopping
+
+
+def make_trainer(project, model="model.yaml", **arguments):
+    places = {"model": model, "data": str(project / "data.yaml"), "project": str(project), "device": "cpu"}
+    return Trainer(overrides=places | arguments)
+
+
+def loader_options(project, device, gpu_cache=False, **arguments):
+    """What the loader would be asked for on a device that need not exist."""
+    trainer = make_trainer(project, **arguments)
+    trainer.device, trainer.gpu_cache = torch.device(device), gpu_cache
+    with mock.patch("gpumosaic.integrations.ultralytics.trainer.TrainLoader") as loader:
+        trainer.get_dataloader(trainer.data["train"], rank=-1)
+    return loader.call_args.kwargs
 
 
 def test_each_epoch_shows_every_image_once_in_a_new_order(whole_run):
@@ -244,14 +259,15 @@ def test_ram_cache_on_the_cpu_decodes_each_image_once(project):
         ("mps", "ram", False, True, False),
     ],
 )
-def test_only_offered_gpu_memory_is_used_as_cache(project, log, monkeypatch, device, cache, offered, expected, warns):
-    monkeypatch.setattr("gpumosaic.integrations.ultralytics.trainer.TrainLoader", lambda *_, **options: options)
-    arguments = {"model": "model.yaml", "data": str(project / "data.yaml"), "project": str(project), "device": "cpu"}
-    trainer = Trainer(overrides=arguments | {"cache": cache})
-    trainer.device, trainer.gpu_cache = torch.device(device), offered
-    options = trainer.get_dataloader(trainer.data["train"], rank=-1)
+def test_only_offered_gpu_memory_is_used_as_cache(project, log, device, cache, offered, expected, warns):
+    options = loader_options(project, device, gpu_cache=offered, cache=cache)
     assert (options["device"], options["cache"]) == (device.replace("mps", "cpu"), expected)
     assert ("applies to validation only" in log.text) == warns
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_the_loader_is_as_deterministic_as_the_run(project, deterministic):
+    assert loader_options(project, "cuda:0", deterministic=deterministic)["deterministic"] == deterministic
 
 
 @pytest.mark.parametrize("hours", [None, 1e-12])  # the limit breaks off the first epoch
@@ -301,9 +317,8 @@ def test_what_is_not_supported_is_refused_by_name_before_anything_is_written(pro
     [("rtdetr-l.yaml", "RT-DETR"), ("yolov8n-worldv2.yaml", "YOLO-World"), ("yoloe-11n.yaml", "YOLOE")],
 )
 def test_detectors_with_batches_of_their_own_are_refused(project, model, named):
-    arguments = {"model": model, "data": str(project / "data.yaml"), "project": str(project), "device": "cpu"}
     with pytest.raises(ValueError, match=named):
-        Trainer(overrides=arguments).train()
+        make_trainer(project, model).train()
 
 
 def test_multispectral_images_are_refused(tmp_path):

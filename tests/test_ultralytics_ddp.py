@@ -1,5 +1,6 @@
 """Ultralytics' multi-GPU launch, with two CPU processes in place of the GPUs."""
 
+import inspect
 import os
 from unittest import mock
 
@@ -9,7 +10,10 @@ from ultralytics_runs import Recording, has_mosaics, pixels, train, write_projec
 
 # isort: split
 import torch
+import ultralytics.utils.dist
 
+if "cloudpickle" not in inspect.getsource(ultralytics.utils.dist):
+    pytest.skip("this Ultralytics can only launch a trainer that the ranks can import", allow_module_level=True)
 pytest.importorskip("cloudpickle")  # carries the trainer's class to the ranks
 
 

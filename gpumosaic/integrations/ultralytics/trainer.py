@@ -76,6 +76,7 @@ class Trainer(DetectionTrainer):
             batch_size=min(batch_size, math.ceil(len(data) / world_size)),  # as stock: no repeats to fill one batch
             threads=min(max(self.args.workers, 1), launcher.usable_cores()),
             seed=self.args.seed,
+            deterministic=self.args.deterministic,
             device=device,
             cache=cache,
             window=self.window,
