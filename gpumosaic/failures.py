@@ -28,8 +28,8 @@ class Failures:
     def note_success(self) -> None:
         self._run = 0
 
-    def note(self, causes: dict[int, str], tried: np.ndarray) -> None:
-        """Mark images as bad, or raise where training should not go on without them."""
+    def note(self, causes: dict[int, str], among: int) -> None:
+        """Mark images as bad, or raise if they are no longer a few `among` that many."""
         for index, cause in sorted(causes.items()):
             path = self._data.paths[index]
             if path not in self._by_path:
@@ -41,11 +41,11 @@ class Failures:
             raise DatasetError(str(self.problems[0]))
         bad = self.bad.copy()
         bad[list(causes)] = True
-        failed, attempted = len(self._by_path), int(tried.sum())
-        few = min(ALWAYS_TOLERATED + TOLERATED_SHARE * attempted, max(2, len(bad) // 2))
+        failed = len(self._by_path)
+        few = min(ALWAYS_TOLERATED + TOLERATED_SHARE * among, max(2, len(bad) // 2))
         if failed > few or self._run > LONGEST_RUN or bad.all():
             raise DatasetError(
-                f"{failed} of the {attempted} images tried could not be read, such as {self.problems[-1]} "
+                f"{failed} of {among} images could not be read, such as {self.problems[-1]} "
                 "Is the disk still there? `gpumosaic check --decode` lists them all."
             )
         self.bad[:] = bad

@@ -63,8 +63,8 @@ class Feed:
                 raise
         log.warning("Out of memory: the image cache is given back, and images are decoded as they are needed.")
         self.stop()
-        self.pool.clear()
-        self._backend.trim()
+        self._reset()
+        self.pool.stop_caching()
         return self._take(step, recipe, sampler)
 
     def _take(self, step: int, recipe: Recipe, sampler: Sampler) -> Batch:
@@ -89,7 +89,8 @@ class Feed:
                     ahead.append((step, pool.lease(step.number, step.sources)))
                 step, lease = ahead.popleft()
                 if causes := pool.settle(lease):
-                    failures.note(causes, pool.tried)
+                    # In dataset order, the images tried so far are no fair sample: bad files come in clusters.
+                    failures.note(causes, len(pool.tried) if sampler.selection.in_order else int(pool.tried.sum()))
                     ahead.clear()
                     upcoming = planner.steps(step.number, failures.bad, labels)
                     continue
@@ -99,14 +100,18 @@ class Feed:
                 yield step, backend.prepare(step.pool_plan, step.size, lease.handles, (lease, step))
 
     def stop(self) -> None:
-        if self._prefetcher:
-            self._prefetcher.stop()
-            self._prefetcher = None
+        self._next_step = None
+        if self._prefetcher and self._prefetcher.stop():
+            self._reset()  # an error may have left decodes half done, and they must not pass for finished
+        self._prefetcher = None
         self.pool.clear_window()
+
+    def _reset(self) -> None:
+        self.pool.clear()
+        self._backend.trim()
 
     def close(self) -> None:
         self.stop()
         self._backend.close()
-        self.pool.clear()
         self._device_labels = None
-        self._backend.trim()
+        self._reset()

@@ -23,6 +23,7 @@ from gpumosaic.errors import DatasetError
 from gpumosaic.failures import Failures
 from gpumosaic.feed import Feed
 from gpumosaic.output import OutputFormat
+from gpumosaic.position import Position
 from gpumosaic.prefetch import THREAD_PREFIX
 from gpumosaic.recipes import Recipe
 from gpumosaic.sampling import Sampler
@@ -138,10 +139,7 @@ class Loader:
         self._failures = Failures(self.data, strict)
         self._sampler()
 
-        self._epoch = self._step = 0
-        self._restored = False  # the position came from load_state_dict, and no loop has begun since
-        self._resume = True  # the next loop goes on from the position, where otherwise it takes the next epoch
-        self._loop: object = None  # marks the loop that may advance
+        self._position = Position()
         self._feed: Feed | None = None
         self._closed = False
         self._stats, self._started = Stats(), 0.0
@@ -183,29 +181,22 @@ class Loader:
     def start(self) -> None:
         """Begin to decode the next loop's first batches now. Without this call, the first next() does."""
         sampler = self._sampler()
-        epoch, step = (self._epoch, self._step) if self._resume else (self._epoch + 1, 0)
+        epoch, step = self._position.next_loop()
         self._opened().aim(epoch * sampler.steps_per_epoch + step, self.recipe, sampler)
 
     def steps(self) -> Iterator[Batch]:
         """As iterating, but with a batch for every step: an empty one where an evaluation has no image left for it."""
         feed, sampler, recipe = self._opened(), self._sampler(), self.recipe
-        if not self._resume:
-            self._epoch, self._step = self._epoch + 1, 0
-        loop = self._loop = object()
-        self._resume = self._restored = False
         self._started = self._started or time.perf_counter()
-        while self._step < sampler.steps_per_epoch:
+        for step in self._position.loop(sampler.steps_per_epoch):
             asked = time.perf_counter()
             if recipe is not self.recipe:
                 sampler, recipe = self._sampler(), self.recipe
-            batch = feed.take(self._epoch * sampler.steps_per_epoch + self._step, recipe, sampler)
-            self._step += 1
+            batch = feed.take(step, recipe, sampler)
+            self._position.advance()
             self._count(len(batch), asked)
             yield batch
-            del batch
-            if self._loop is not loop:
-                raise RuntimeError("This loop cannot go on: the loader was since closed, moved or iterated anew.")
-        self._epoch, self._step, self._resume = self._epoch + 1, 0, True
+            del batch  # so that its memory can serve the next
 
     def _count(self, images: int, asked: float) -> None:
         now, before = time.perf_counter(), self._stats
@@ -236,9 +227,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start. A position just restored within it is kept."""
-        if whole("epoch", epoch) != self._epoch or not self._restored:
-            self._epoch, self._step, self._restored = int(epoch), 0, False
-        self._resume, self._loop = True, None
+        self._position.set_epoch(whole("epoch", epoch))
 
     # Lightning names the epoch through `sampler.set_epoch`, and where it finds a sampler it reads `batch_sampler`.
     batch_sampler = None
@@ -258,8 +247,8 @@ class Loader:
         self.recipe = new
 
     def _state(self) -> State:
-        global_batch = self.batch_size * self.world_size
-        return State(self.seed, self._epoch, self._step, global_batch, len(self.data), self.data.fingerprint)
+        position, global_batch = self._position, self.batch_size * self.world_size
+        return State(self.seed, position.epoch, position.step, global_batch, len(self.data), self.data.fingerprint)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed over so far, as plain JSON data. It is the same on every rank."""
@@ -268,13 +257,13 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop finish the saved epoch, with the saved seed."""
         saved = self._state().restored(state)
-        self.seed, self._epoch, self._step = saved.seed, saved.epoch, saved.step
-        self._resume, self._restored, self._loop = saved.step < self._sampler().steps_per_epoch, True, None
+        self.seed = saved.seed
+        self._position.restore(saved.epoch, saved.step, self._sampler().steps_per_epoch)
 
     @property
     def epoch(self) -> int:
         """The epoch that is running, or the next one once a loop has ended."""
-        return self._epoch
+        return self._position.epoch
 
     @property
     def problems(self) -> list[Problem]:
@@ -296,7 +285,8 @@ class Loader:
 
     def close(self) -> None:
         """Stop the threads and free the memory. Batches already handed over stay valid."""
-        self._stats, self._closed, self._loop = self.stats, True, None
+        self._stats, self._closed = self.stats, True
+        self._position.end_loop()
         if self._feed:
             self._finalizer()
             self._feed = None
@@ -309,7 +299,4 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process starts its own threads."""
-        return {name: value for name, value in vars(self).items() if name != "_finalizer"} | {
-            "_feed": None,
-            "_stream": None,
-        }
+        return vars(self) | dict.fromkeys(["_feed", "_finalizer", "_stream"]) | {"_position": replace(self._position)}

@@ -86,8 +86,6 @@ class Pool:
         while self._unfinished and self._unfinished[0][0] <= lease.issued:
             failures |= self._unfinished[0][1].finish()
             self._unfinished.popleft()
-        # A failed image must never pass for present, even if the caller raises before noting it.
-        self._last_step[list(failures)] = ABSENT
         return failures
 
     def expire(self, step: int) -> None:
@@ -105,8 +103,10 @@ class Pool:
             self._forget(*self._window.pop()[:2])
 
     def clear(self) -> None:
-        """Drop everything, and cache nothing from now on."""
-        self._handles[:-1], self._last_step[:-1], self._cached_images = 0, ABSENT, 0
+        self._handles[:-1], self._last_step[:-1] = 0, ABSENT
         self._window.clear()
         self._cache.clear()
         self._unfinished.clear()
+
+    def stop_caching(self) -> None:
+        self._cached_images = 0

@@ -51,10 +51,12 @@ class Prefetcher(Generic[T]):
             self._changed.notify_all()
             return self._ready.popleft()
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """Returns whether the generator had failed."""
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
         self._thread.join()
         self._ready.clear()
-        self._error = None
+        failed, self._error = self._error is not None, None
+        return failed

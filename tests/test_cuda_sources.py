@@ -66,7 +66,7 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
         (cuda, vars(ours.cuda)),
         (cuda.Stream, ["null", "from_external", "record", "wait_event", "synchronize", "__cuda_stream__", "__enter__"]),
         (cuda.Event, ["done", "synchronize"]),
-        (cuda.Device, ["mem_info", "__enter__"]),
+        (cuda.Device, ["mem_info", "use", "__enter__"]),
         (cuda.MemoryPool, vars(ours.cuda.MemoryPool())),
     ]:
         assert [name for name in names if not hasattr(real, name)] == []

@@ -1,5 +1,8 @@
 """Files that go bad after the dataset was opened."""
 
+import contextlib
+import itertools
+import threading
 from pathlib import Path
 
 import cv2
@@ -8,6 +11,7 @@ import pytest
 from painted import assert_painted, assert_same, plain_darknet, plain_yolo, run, write_painted
 
 import gpumosaic as gm
+from gpumosaic.backends.cuda.dali import DaliPipeline
 from gpumosaic.boxes import to_host
 
 BAD = [3, 10, 11, 22]
@@ -88,3 +92,32 @@ def test_an_error_in_the_background_is_raised_in_the_loop(painted, monkeypatch):
     monkeypatch.setattr("gpumosaic.backends.cpu.backend.render_image", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         list(gm.Loader(painted, gm.Darknet(16), 4, device="cpu"))
+
+
+def test_a_cluster_of_bad_files_does_not_end_an_evaluation(tmp_path):
+    data = write_painted(tmp_path, 200, sides=(20, 24))
+    for path in data.paths[:30]:
+        Path(path).unlink()
+    assert sum(map(len, gm.Loader(data, gm.Letterbox(16), 4, device="cpu"))) == 170
+
+
+@pytest.mark.parametrize("seen", [True, False])
+def test_batches_are_right_after_the_decoder_failed_in_mid_call(painted, host_gpu, monkeypatch, seen):
+    data = painted.subset(np.arange(900) % 45)
+    wanted = run(gm.Loader(data, gm.Letterbox(16), 64, device="cuda"), 6)
+    take, calls, struck = DaliPipeline.take, itertools.count(), threading.Event()
+
+    def failing_once(pipeline):
+        images = take(pipeline)
+        if next(calls) == 1:
+            struck.set()
+            raise MemoryError
+        return images
+
+    monkeypatch.setattr(DaliPipeline, "take", failing_once)
+    loader = gm.Loader(data, gm.Letterbox(16), 64, device="cuda")
+    with pytest.raises(MemoryError) if seen else contextlib.nullcontext():
+        run(loader, 2 if seen else 1)
+    assert struck.wait(60)
+    loader.set_epoch(0)
+    assert_same(run(loader, 6), wanted)

@@ -146,3 +146,6 @@ class StandInCupy:
 
 class _Device(contextlib.nullcontext):
     mem_info = TOTAL_MEMORY, TOTAL_MEMORY
+
+    def use(self):
+        return self

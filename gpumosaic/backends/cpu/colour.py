@@ -1,5 +1,7 @@
 """The HSV change as one compiled loop, in a third of the time of OpenCV's two conversions."""
 
+from contextlib import suppress
+
 import numba
 import numpy as np
 
@@ -11,7 +13,7 @@ def _level(value: np.float32, chroma: np.float32, distance: np.float32) -> np.in
     return np.int32(value + F(0.5) - chroma * min(max(distance, F(0)), F(1)))
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@numba.njit(nogil=True, fastmath=True, error_model="numpy")
 def recolour(picture: np.ndarray, x0: int, y0: int, x1: int, y1: int, colour: tuple[float, float, float]) -> None:
     """Change a rectangle of a contiguous (h, w, 3) uint8 picture in place."""
     turn, saturation_gain, value_gain = F(colour[0] % 1 * 6), F(colour[1]), F(colour[2])
@@ -32,3 +34,7 @@ def recolour(picture: np.ndarray, x0: int, y0: int, x1: int, y1: int, colour: tu
             row[3 * x] = _level(value, chroma, F(2) - abs(hue - F(3)))
             row[3 * x + 1] = _level(value, chroma, abs(hue - F(2)) - F(1))
             row[3 * x + 2] = _level(value, chroma, abs(hue - F(4)) - F(1))
+
+
+with suppress(RuntimeError):  # no folder is writable, as in a read-only container: compile in each process
+    recolour.enable_caching()

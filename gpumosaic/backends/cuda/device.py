@@ -74,7 +74,8 @@ class Device:
     def in_background(self) -> Iterator[None]:
         """Put this thread's work on the side stream, which neither waits for the trainer nor holds it up."""
         cuda = self.xp.cuda
-        with cuda.Device(self.index), self._side_stream, cuda.using_allocator(self._memory.malloc):
+        cuda.Device(self.index).use()  # for good: going back to a new thread's GPU 0 would create a context there
+        with self._side_stream, cuda.using_allocator(self._memory.malloc):
             yield
 
     @contextmanager
