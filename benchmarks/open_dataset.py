@@ -19,6 +19,7 @@ WIDTH, HEIGHT = 640, 480
 CLASSES = 80
 BOXES_PER_IMAGE = 7
 COCO_BOXES_PER_IMAGE = 860_000 / 118_000
+MOST_OPENS = 6
 POLYGON_POINTS = 25  # brings the json to the size of instances_train2017.json
 
 
@@ -72,13 +73,16 @@ def index_bytes(data: Dataset) -> int:
 
 
 def open_once(path: Path) -> dict:
+    blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     wall, cpu = time.perf_counter(), time.process_time()
     data = open_dataset(path, progress=False)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "images": len(data),
         "boxes": len(data.boxes),
+        "warm": usage.ru_inblock - blocks < len(data) / 10,  # a cold file takes 8 blocks or more
         "wall_s": wall,
         "cpu_s": cpu,
         "index_mb": index_bytes(data) / 1e6,
@@ -93,7 +97,7 @@ def in_new_process(function, *arguments):
 
 
 def measure(yolo_images: tuple[int, ...] = (10_000, 100_000), coco_images: tuple[int, ...] = (118_000,)) -> list[dict]:
-    """A row for each dataset's second open; the first also pays for the file system's access times.
+    """A row for each dataset's first repeated open that found its files in the page cache.
 
     `peak_mb` is the whole process's, the interpreter and its imports included.
     """
@@ -102,7 +106,12 @@ def measure(yolo_images: tuple[int, ...] = (10_000, 100_000), coco_images: tuple
     for name, write, count in jobs:
         with tempfile.TemporaryDirectory() as folder:
             path = in_new_process(write, Path(folder), count)
-            first, warm = in_new_process(open_once, path), in_new_process(open_once, path)
+            first = in_new_process(open_once, path)
+            for _ in range(MOST_OPENS):
+                if (warm := in_new_process(open_once, path))["warm"]:
+                    break
+            else:
+                print(f"{name}, {count:,} images: the files do not stay in the page cache.", file=sys.stderr)
             rows.append({"format": name, **warm, "first_wall_s": first["wall_s"], "file_mb": path.stat().st_size / 1e6})
     return rows
 

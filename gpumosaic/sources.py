@@ -36,19 +36,19 @@ class Sources:
     def load(self, index: int) -> np.ndarray:
         """Decode and shrink on the CPU, to (h, w, 3) uint8. Raises ImageError."""
         (width, height), (factor_x, factor_y) = self.data.sizes[index].tolist(), self.factors[index].tolist()
-        # The JPEG decoder can average blocks of 2, 4 or 8 while doing less work.
+        # The JPEG decoder can do part of the shrinking, by 2, 4 or 8, while doing less work.
         reduction = LARGEST_JPEG_REDUCTION
-        while any(number % reduction for number in (factor_x, factor_y, width, height)):
+        while reduction > min(factor_x, factor_y) or width % reduction or height % reduction:
             reduction //= 2
         pixels = read_image(self.data.paths[index], reduction)
-        if pixels.shape[:2] == (height // reduction, width // reduction):
-            width, height, factor_x, factor_y = (n // reduction for n in (width, height, factor_x, factor_y))
-        else:
+        if pixels.shape[:2] != (height // reduction, width // reduction):
             self.check_size(index, pixels.shape[1], pixels.shape[0])
-        if factor_x * factor_y > 1:
+            reduction = 1
+        if (factor_x, factor_y) != (reduction, reduction):
             (columns, extra_x), (rows, extra_y) = divmod(width, factor_x), divmod(height, factor_y)
-            whole_blocks = pixels[: height - extra_y, : width - extra_x]
-            pixels = cv2.resize(whole_blocks, (columns, rows), interpolation=cv2.INTER_AREA)
+            # Given as ratios, the scale is exact; given as a size, it would stretch over the partial block.
+            pixels = cv2.resize(pixels, None, None, reduction / factor_x, reduction / factor_y, cv2.INTER_AREA)
+            pixels = pixels[:rows, :columns]
             pixels = cv2.copyMakeBorder(pixels, 0, min(extra_y, 1), 0, min(extra_x, 1), cv2.BORDER_REPLICATE)
         if self.grey:
             pixels = cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

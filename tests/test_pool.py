@@ -8,6 +8,7 @@ from painted import assert_painted, assert_same, endless, paint, plain_darknet, 
 import gpumosaic as gm
 from gpumosaic.boxes import to_host
 from gpumosaic.cache import cache_budget
+from gpumosaic.sources import Sources
 
 
 def decodes_per_image(loader, steps):
@@ -73,6 +74,31 @@ def test_a_large_source_is_shrunk_without_aliasing(tmp_path, device, suffix, siz
         spread[shrink] = to_host(next(iter(loader)).images).std()
         assert (loader.memory_held < 4 * 88 * 88) == shrink
     assert spread[True] < 6 < 30 < spread[False]
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize(
+    ("size", "output"), [((1000, 744), (160, 100)), ((808, 616), (100, 77)), ((503, 998), (160, 20))]
+)
+def test_shrinking_on_the_cpu_keeps_every_block_in_its_place(tmp_path, suffix, size, output):
+    x, y = np.meshgrid(*map(np.arange, size))
+    waves = 128 + 50 * np.sin(x * output[0] / size[0] / 3) + 50 * np.sin(y * output[1] / size[1] / 3)
+    cv2.imwrite(
+        str(tmp_path / f"a{suffix}"),
+        np.rint(waves).astype(np.uint8),
+        [cv2.IMWRITE_JPEG_QUALITY, 100] * (suffix == ".jpg"),
+    )
+    data = gm.Dataset.from_records([(tmp_path / f"a{suffix}", [[0.5] * 4], [0])])
+    sources = Sources.of(data, gm.Darknet(output), shrink=True)
+    (across, down), pixels = sources.factors[0], sources.load(0)
+    wanted = (
+        waves[: size[1] // down * down, : size[0] // across * across]
+        .reshape(size[1] // down, down, -1, across)
+        .mean(axis=(1, 3))
+    )
+    assert pixels.shape[1::-1] == tuple(sources.sizes[0])
+    # The waves rise by up to 16 levels a block, so this is a fifth of a block.
+    assert np.abs(pixels[: len(wanted), : wanted.shape[1], 0] - wanted).max() < 3
 
 
 def test_labels_stay_right_on_shrunk_sources(tmp_path, device):

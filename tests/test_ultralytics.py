@@ -326,15 +326,14 @@ def test_multispectral_images_are_refused(tmp_path):
         train(write_project(tmp_path, channels=10))
 
 
-def test_installed_albumentations_must_be_turned_down(project, monkeypatch):
+def test_the_log_says_that_installed_albumentations_is_not_run(project, monkeypatch, log):
     installed = SimpleNamespace(__spec__=ModuleSpec("albumentations", None))
     monkeypatch.setitem(sys.modules, "albumentations", installed)
-    with pytest.raises(ValueError, match=r"package is installed.*augmentations=\[\]"):
-        train(project)
-    assert train(project, augmentations=[]).batches[0]
+    assert train(project).batches[0]
+    assert "Albumentations is installed" in log.text
 
 
 def test_without_ultralytics_the_import_says_what_to_install():
     program = "import sys; sys.modules['ultralytics'] = None; import gpumosaic.integrations.ultralytics"
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert 'pip install "gpumosaic[ultralytics]"' in result.stderr
+    assert "pip install ultralytics" in result.stderr

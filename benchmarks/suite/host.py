@@ -44,7 +44,7 @@ def planning(setting: Setting) -> Findings:
     },
 )
 def opening(setting: Setting) -> Findings:
-    """Generated datasets, opened once untimed and then once timed, each time in a new process."""
+    """Generated datasets, each time in a new process. The timed open found its files in the page cache."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "gpumosaic", "check", setting.photos.folder / "images"]
     if (checked := subprocess.run(command, capture_output=True, text=True)).returncode > 1:

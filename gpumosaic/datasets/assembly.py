@@ -55,6 +55,7 @@ def assemble(draft: Draft, stacklevel: int) -> Dataset:
         problems=sorted(draft.problems, key=lambda problem: (problem.path, problem.line or 0)),
         image_ids=None if draft.image_ids is None else tuple(draft.image_ids[image] for image in kept),
         category_ids=draft.category_ids,
+        polygons=draft.polygons,
     )
     if data.problems:
         warnings.warn(

@@ -41,6 +41,7 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     image_ids: Sequence[int | str] | None = None  # COCO's, per image
     category_ids: Sequence[int | str | None] | None = None  # COCO's, per class; None for a class that the json lacks
+    polygons: int = 0  # YOLO rows that were read as their bounding boxes
 
     @staticmethod
     def from_records(

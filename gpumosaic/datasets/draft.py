@@ -36,6 +36,7 @@ class Draft:
     category_ids: list[int | str | None] | None = None
     rows: "array[float]" = field(default_factory=lambda: array("d"))  # flat: image, place, class, four coordinates
     damaged: set[int] = field(default_factory=set)  # images that lost a row
+    polygons: int = 0
     problems: list[Problem] = field(default_factory=list)
 
     def add_image(self, path: str, label_file: str | None = None, stated_size: tuple[float, float] = (0, 0)) -> int:

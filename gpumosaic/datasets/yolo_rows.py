@@ -48,6 +48,7 @@ def _box_of_long_row(draft: Draft, values: list[float]) -> list[float] | None:
         return None
     if not isfinite(sum(values)):  # min and max would pass over a NaN
         return [nan] * 4
+    draft.polygons += 1
     xs, ys = values[1::2], values[2::2]
     left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
     return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("ultralytics") is None:
-    raise ModuleNotFoundError('The trainer needs Ultralytics: pip install "gpumosaic[ultralytics]"', name="ultralytics")
+    raise ModuleNotFoundError("The trainer needs Ultralytics: pip install ultralytics", name="ultralytics")
 
 from gpumosaic.integrations.ultralytics.trainer import Trainer
 

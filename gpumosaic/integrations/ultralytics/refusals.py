@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from ultralytics.utils import LOGGER
+
 # Their task is "detect" too, but each trains on batches of its own kind.
 FOREIGN_HEADS = {"RTDETRDecoder": "RT-DETR", "WorldDetect": "YOLO-World", "YOLOEDetect": "YOLOE"}
 
 
 def check_arguments(args: Any) -> None:
     _refuse(*_unsupported_arguments(args))
+    # Hosted notebooks come with the package, so having it is no request for its transforms.
+    if getattr(args, "augmentations", None) is None and find_spec("albumentations"):
+        LOGGER.warning(
+            "gpumosaic: Albumentations is installed, so the stock loader would apply Blur, MedianBlur, ToGray and "
+            "CLAHE, each to 1% of images. This run does not."
+        )
 
 
 def check_channels(channels: int) -> None:
@@ -31,14 +39,8 @@ def _unsupported_arguments(args: Any) -> Iterator[str]:
         yield "rect=True: every batch is imgsz x imgsz. Pass rect=False."
     if args.copy_paste:
         yield f"copy_paste={args.copy_paste}: it cuts objects out along polygons. Pass copy_paste=0."
-    augmentations = getattr(args, "augmentations", None)
-    if augmentations:
+    if getattr(args, "augmentations", None):
         yield "augmentations=[...]: Albumentations transforms are not run. Pass augmentations=[]."
-    elif augmentations is None and find_spec("albumentations"):
-        yield (
-            "Albumentations: because that package is installed, the stock loader would apply Blur, MedianBlur, ToGray "
-            "and CLAHE, each to 1% of images. Pass augmentations=[] to train without them."
-        )
 
 
 def _refuse(*reasons: str) -> None:

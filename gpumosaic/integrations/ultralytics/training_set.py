@@ -9,14 +9,9 @@ import numpy as np
 from ultralytics.utils import LOGGER
 
 from gpumosaic.datasets import Dataset, DatasetWarning, open_dataset
-from gpumosaic.datasets.files import read_text
-from gpumosaic.datasets.limits import MAX_CLASSES, MAX_LABEL_BYTES
+from gpumosaic.datasets.limits import MAX_CLASSES
 from gpumosaic.datasets.names import numbered_names
 from gpumosaic.datasets.problems import summarise
-from gpumosaic.datasets.yolo_pairs import pair_labels
-from gpumosaic.datasets.yolo_rows import BOX_COLUMNS
-
-_FILES_SEARCHED_FOR_POLYGONS = 1000
 
 
 class TrainingSet:
@@ -57,7 +52,7 @@ def open_training_set(sources: str | list[str], args: Any, description: dict[str
         data = data.keep_boxes(np.isin(data.classes, args.classes))
     if args.single_cls:
         data = replace(data, classes=np.zeros_like(data.classes), names=list(description["names"].values()))
-    if _has_polygons(data):
+    if data.polygons:
         LOGGER.warning(
             "gpumosaic: polygon labels train as their bounding boxes. The stock loader fits each box to what stays "
             "visible of its polygon, so its boxes are tighter on cut or rotated objects."
@@ -70,11 +65,3 @@ def _first_files(data: Dataset, fraction: float | list[float]) -> Dataset:
     wanted = fraction[0] if isinstance(fraction, list) else fraction
     count = int(wanted) if wanted > 1 else max(1, round(len(data) * wanted))
     return data.subset(sorted(range(len(data)), key=data.paths.__getitem__)[:count])
-
-
-def _has_polygons(data: Dataset) -> bool:
-    """A sample is enough: the stock loader, too, trains on bounding boxes unless every object has a polygon."""
-    labelled = np.flatnonzero(np.diff(data.box_starts))
-    sample = [data.paths[image] for image in labelled[:: len(labelled) // _FILES_SEARCHED_FOR_POLYGONS + 1]]
-    lines = (line for file in pair_labels(sample) if file for line in read_text(file, MAX_LABEL_BYTES).splitlines())
-    return any(len(line.partition("#")[0].split()) > BOX_COLUMNS + 1 for line in lines)
