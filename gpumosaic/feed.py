@@ -1,6 +1,7 @@
 """The pipeline behind a loader: plan, decode and prepare ahead, then hand over step by step."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Generator
 from contextlib import AbstractContextManager
@@ -36,6 +37,12 @@ class Feed:
         self._next_step: int | None = None
         self._job: tuple[Recipe, Sampler] | None = None
         self.pool = Pool(backend, 0, cache_bytes)
+        self._process = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child's copy, which has none of the threads."""
+        return self._process != os.getpid()
 
     def _steps_ahead(self, sampler: Sampler) -> int:
         return -(-self._backend.images_ahead // len(sampler.columns))
@@ -56,6 +63,8 @@ class Feed:
         return self._prefetcher
 
     def take(self, step: int, recipe: Recipe, sampler: Sampler) -> Batch:
+        if self.inherited:
+            raise RuntimeError("This loop began before the process was forked: start a new one.")
         try:
             return self._take(step, recipe, sampler)
         except MemoryError:
@@ -111,6 +120,8 @@ class Feed:
         self._backend.trim()
 
     def close(self) -> None:
+        if self.inherited:
+            return
         self.stop()
         self._backend.close()
         self._device_labels = None

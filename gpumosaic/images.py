@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 from typing import BinaryIO, NamedTuple
 
@@ -72,6 +73,8 @@ def read_image(path: str, reduction: int = 1) -> np.ndarray:
     image = _decode(data, flags)
     if image is None and is_jpeg and _holds_every_pixel(data):
         image = _decode(data + _JPEG_END, flags)
+    elif image is not None and is_jpeg and _has_blank_corner(image) and not _holds_every_pixel(data[:-2]):
+        image = None  # cut short, then given an end marker
     if image is None:
         raise ImageError("the image is cut short or damaged")
     return image
@@ -111,6 +114,12 @@ def _decode(data: bytes, flags: int) -> np.ndarray | None:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         return None
+
+
+def _has_blank_corner(image: np.ndarray) -> bool:
+    """libjpeg leaves what it has no data for mid-grey. EXIF may have turned that end to any corner."""
+    height, width, _ = image.shape
+    return [128] * 3 in image[:: max(height - 1, 1), :: max(width - 1, 1)].reshape(-1, 3).tolist()
 
 
 def _holds_every_pixel(unended_jpeg: bytes) -> bool:
@@ -161,6 +170,8 @@ def _read_header(file: BinaryIO) -> _Stored:
         elif head.startswith((b"II*\0", b"MM\0*")):
             tags = _tiff_tags(file)
             stored = _Stored(tags[_WIDTH_TAG], tags[_HEIGHT_TAG], tags.get(_ORIENTATION_TAG) in _QUARTER_TURNS, False)
+        elif head.startswith(b"P7\n"):
+            stored = _pam_header(head + file.read(_MAX_EXIF_BYTES))
         else:
             stored = _rare_header(file)
     except (struct.error, KeyError) as error:
@@ -236,6 +247,11 @@ def _bmp_header(head: bytes) -> _Stored:
     is_os2 = head[14:18] == b"\x0c\0\0\0"
     width, height = struct.unpack_from("<HH" if is_os2 else "<ii", head, 18)
     return _Stored(width, abs(height), False, plain=True)  # a negative height means rows stored from the top
+
+
+def _pam_header(start: bytes) -> _Stored:
+    fields = dict(re.findall(rb"^(WIDTH|HEIGHT) +(\d{1,18})", start.partition(b"ENDHDR")[0], re.MULTILINE))
+    return _Stored(int(fields[b"WIDTH"]), int(fields[b"HEIGHT"]), None, plain=False)
 
 
 def _rare_header(file: BinaryIO) -> _Stored:

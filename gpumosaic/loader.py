@@ -1,5 +1,6 @@
 """The loader that users iterate: arguments, epochs and position."""
 
+import atexit
 import os
 import threading
 import time
@@ -206,13 +207,14 @@ class Loader:
     def _opened(self) -> Feed:
         if self._closed:
             raise RuntimeError("The loader is closed.")
-        if self._feed is None:
+        if self._feed is None or self._feed.inherited:
             self._shard, self._device = self._rank_and_world_size(), self.device
             sources = Sources.of(self.data, self.recipe, self._shrink)
             backend = self._backend(sources)
             budget = cache_budget(self._cache, backend.cache_room())
             self._feed = Feed(backend, sources, self._failures, self._output.layout, budget, self._prefetch)
             self._finalizer = weakref.finalize(self, _close_dropped, self._feed)
+            atexit.register(self._finalizer)  # the latest hook runs first, so the threads stop before DALI shuts down
         return self._feed
 
     def _backend(self, sources: Sources) -> Backend:
@@ -227,7 +229,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, from its start. A position just restored within it is kept."""
-        self._position.set_epoch(whole("epoch", epoch))
+        self._position.set_epoch(whole("epoch", epoch, high=2**31 - 1))
 
     # Lightning names the epoch through `sampler.set_epoch`, and where it finds a sampler it reads `batch_sampler`.
     batch_sampler = None
@@ -248,7 +250,15 @@ class Loader:
 
     def _state(self) -> State:
         position, global_batch = self._position, self.batch_size * self.world_size
-        return State(self.seed, position.epoch, position.step, global_batch, len(self.data), self.data.fingerprint)
+        return State(
+            self.seed,
+            position.epoch,
+            position.step,
+            global_batch,
+            len(self.data),
+            self.data.fingerprint,
+            self.data.listing,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed over so far, as plain JSON data. It is the same on every rank."""

@@ -35,6 +35,10 @@ class Selection:
             return self.timelines.count * self.timelines.length
         return 2 if self.pairs else 1
 
+    def whole_groups(self, images: int) -> int:
+        """The smallest batch size from `images` up that splits no group."""
+        return -(-images // self.group) * self.group
+
 
 @dataclass(frozen=True)
 class Sampler:

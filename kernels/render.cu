@@ -18,6 +18,13 @@
 typedef unsigned char uchar;
 constexpr int RUN = 4;
 
+// Caps the registers, so that enough warps are resident to hide the loads. CUDA 12 spills under that cap on Blackwell.
+#if __CUDA_ARCH__ >= 1000 && __CUDACC_VER_MAJOR__ < 13
+constexpr int RESIDENT_BLOCKS = 2;
+#else
+constexpr int RESIDENT_BLOCKS = GENERAL ? 3 : 4;
+#endif
+
 struct Normalisation {
     float scale[3], bias[3];
 };
@@ -120,7 +127,7 @@ __device__ __forceinline__ void store_run(OUTPUT* out, const float3 (&rgb)[RUN],
         if (x + (NHWC ? k / CHANNELS : k % RUN) < width) store_one(out + k / RUN * stride + k % RUN, values[k]);
 }
 
-extern "C" __global__ void __launch_bounds__(256, GENERAL ? 3 : 4)
+extern "C" __global__ void __launch_bounds__(256, RESIDENT_BLOCKS)
 render(const Image* __restrict__ images, const Layer* __restrict__ layers, const Tile* __restrict__ tiles,
        const float* __restrict__ noise_table, OUTPUT* __restrict__ out, Normalisation normalise, int width, int height,
        int layer_count, int tile_count) {

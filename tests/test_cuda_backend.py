@@ -119,6 +119,14 @@ def test_decode_calls_are_limited_by_bytes(painted, cuda, dali_calls, monkeypatc
     assert {1, 2} <= set(map(len, sizes))
 
 
+def test_dali_sees_a_full_batch_first_whatever_the_batch_size(painted, host_gpu, monkeypatch):
+    """The size of its first batch fixes the JPEG hardware's share."""
+    sizes, table = [], dali._path_table
+    monkeypatch.setattr(dali, "_path_table", lambda paths: sizes.append(len(paths)) or table(paths))
+    next(iter(gm.Loader(painted, gm.Letterbox(16), 2, device="cuda")))
+    assert sizes[:2] == [64, 2]
+
+
 def test_the_self_test_passes_on_jpegs(cuda):
     assert [passed for *_, passed in self_test(cuda)] == [True] * 3
 

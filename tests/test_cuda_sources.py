@@ -65,6 +65,7 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
         (cupy.ndarray, [*arrays.METHODS, "data", "get", "T"]),
         (cuda, vars(ours.cuda)),
         (cuda.Stream, ["null", "from_external", "record", "wait_event", "synchronize", "__cuda_stream__", "__enter__"]),
+        (cuda.driver, vars(ours.cuda.driver)),
         (cuda.Event, ["done", "synchronize"]),
         (cuda.Device, ["mem_info", "use", "__enter__"]),
         (cuda.MemoryPool, vars(ours.cuda.MemoryPool())),

@@ -98,6 +98,8 @@ def test_cutmix_is_ignored_with_a_warning_and_takes_mixup_along(read):
         ("hue=.1", "hue=", r"net.cfg:8: hue="),
         ("mosaic=1", "mosaic=0.5", r"net.cfg:11: mosaic=0.5"),
         ("jitter=.25", "jitter=-1", r"net.cfg:26: jitter=-1.*from 0 to 1"),
+        ("= 6000", "=6,000", r"net.cfg:13: max_batches=6,000"),
+        ("width=512", "width=5I2", r"net.cfg:5: width=5I2"),
         ("width=512", "width=0", r"net.cfg:5: width=0"),
         ("channels=3", "channels=4", r"net.cfg:7: channels=4.*1 or 3"),
         ("batch = 48", "batch=2", r"net.cfg:3: batch=2.*subdivisions"),

@@ -95,6 +95,9 @@ def test_a_hundred_loaders_leave_no_device_memory(shapes, cupy):
     used = []
     for count in (5, 100):
         for _ in range(count):
-            next(iter(loader_of(shapes)))
+            # The short last batch splits a block of the memory pool, and outlives its loader.
+            with gm.Loader(shapes.subset(range(40)), gm.Letterbox(512), 16, device="cuda") as loader:
+                *_, last = loader
+            assert len(last) == 8
         used.append(used_memory(cupy))
     assert used[1] - used[0] < 128 << 20

@@ -79,6 +79,19 @@ def test_a_view_or_an_export_alone_keeps_its_pixels(painted):
     assert_same(list(map(np.array, held)), before)
 
 
+def test_a_forked_child_starts_threads_of_its_own(tmp_path):
+    script = """
+import os, sys, gpumosaic as gm
+loader = gm.Loader(sys.argv[1], gm.Letterbox(64), 4, device="cpu", cache=True)
+list(loader)
+if not os.fork():
+    sys.exit(sum(map(len, loader)))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    command = [sys.executable, "-c", script, write_shapes(tmp_path, count=7)]
+    assert subprocess.check_output(command, text=True, timeout=60) == "7\n"
+
+
 SCRIPT = """
 import sys, gpumosaic as gm
 loader = gm.Loader(sys.argv[1], gm.Darknet(64), 4, device="cpu")

@@ -8,6 +8,7 @@ import pytest
 from painted import assert_same, endless, host_rows, run
 
 import gpumosaic as gm
+from gpumosaic.datasets.shapes import write_shapes
 
 RECIPE = gm.Darknet(24, random=1, resize_step=8)
 
@@ -61,6 +62,21 @@ def test_a_moved_folder_and_mended_labels_still_resume(painted, tmp_path):
     assert_same(next(iter(loader)).images, [row[1] for row in run(loader_of(painted), 3)[2]])
 
 
+@pytest.mark.filterwarnings("ignore::gpumosaic.DatasetWarning")
+@pytest.mark.parametrize("broken", [b"0 50 50 10 10", "0 0.5 0.5 0.1 0.1".encode("utf-16")])
+def test_a_mend_that_brings_an_image_back_resumes_with_a_warning(tmp_path, broken):
+    yaml = write_shapes(tmp_path, count=30)
+    label = next(tmp_path.glob("labels/**/*.txt"))
+    good = label.read_bytes()
+    label.write_bytes(broken)
+    state = state_after(yaml, 4)
+    label.write_bytes(good)
+    loader = loader_of(yaml)
+    with pytest.warns(UserWarning, match="29 were usable when the state was saved and 30 are now"):
+        loader.load_state_dict(state)
+    assert (loader.epoch, len(list(loader))) == (1, 2)
+
+
 def test_a_state_from_another_run_is_refused_with_the_reason(painted):
     state = state_after(painted, 2)
     for loader, saved, reason in [
@@ -85,9 +101,10 @@ def test_a_state_of_format_1_resumes_with_the_batches_of_its_release(painted):
         "global_batch": 4,
         "images": 45,
         "fingerprint": "f3fb1b2b9d46c240f88f5865391ba503",
+        "listing": None,
     }
     # Sizes are part of the fingerprint, and must not depend on the generator that painted the fixture.
-    data = replace(painted, sizes=np.full((45, 2), 50, np.int32))
+    data = replace(painted, sizes=np.full((45, 2), 50, np.int32), listing=None)
     loader = gm.Loader(data, gm.Darknet(), 4, device="cpu")
     loader.load_state_dict(state)
     cells, sources = loader._sampler().choose(range(3 * 12 + 2, 3 * 12 + 3), np.zeros(45, bool))

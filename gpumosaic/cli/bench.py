@@ -78,7 +78,7 @@ def _check_outputs(json_file: Path | None, plot: Path | None) -> None:
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--batch-size", type=int, default=64, help="Images in a batch, for each GPU.")
+@click.option("--batch-size", type=int, help="Images in a batch, for each GPU [default: 64, in whole track groups].")
 @click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
 @click.option("--threads", type=int, help="CPU threads [default: the loader's].")
 @click.option("--dtype", type=click.Choice(DTYPES), default="float32")
@@ -121,6 +121,8 @@ def bench(
     for sentence in filter(None, map(absence, against)):
         click.echo(sentence, err=True)
     options |= {"world_size": 1}
+    if options["batch_size"] is None:
+        options["batch_size"] = recipe.selection.whole_groups(64)
 
     def show(lines: Iterator[str]) -> None:
         if not json_only:

@@ -94,8 +94,7 @@ def preview(
         raise click.UsageError(f"A sheet holds at most {MOST_ON_A_SHEET} images: use --each alone for more.")
     for folder in filter(None, (out and out.parent, each)):
         _refuse_image_folder(folder, data)
-    group = recipe.selection.group
-    batch_size = math.ceil(min(count, 16) / group) * group
+    batch_size = recipe.selection.whole_groups(min(count, 16))
     kept, written = [], 0
     with Loader(
         data, recipe, batch_size, seed=seed, device=device, dtype="uint8", layout="nhwc", world_size=1

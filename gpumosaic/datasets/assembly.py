@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from gpumosaic.datasets.box_checks import CLASS, IMAGE, ROW_LENGTH, check_boxes
-from gpumosaic.datasets.dataset import Dataset, starts_from_counts
+from gpumosaic.datasets.dataset import Dataset, digest_of, starts_from_counts
 from gpumosaic.datasets.draft import Draft
 from gpumosaic.datasets.files import map_files
 from gpumosaic.datasets.limits import MAX_BOXES_PER_IMAGE
@@ -56,6 +56,7 @@ def assemble(draft: Draft, stacklevel: int) -> Dataset:
         image_ids=None if draft.image_ids is None else tuple(draft.image_ids[image] for image in kept),
         category_ids=draft.category_ids,
         polygons=draft.polygons,
+        listing=digest_of(draft.listed or draft.paths),
     )
     if data.problems:
         warnings.warn(

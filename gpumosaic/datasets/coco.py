@@ -56,8 +56,8 @@ class _Categories(msgspec.Struct):
 
 
 class _Coco(_Categories, kw_only=True):
-    images: list[_Image]
-    annotations: list[_Annotation] | None = None
+    images: list[_Image | None]
+    annotations: list[_Annotation | None] | None = None
 
 
 Document = TypeVar("Document", bound=msgspec.Struct)
@@ -68,9 +68,10 @@ def read_coco(draft: Draft, path: Path) -> None:
     draft.box_format, draft.pixels = "xywh", True
     draft.shared_label_file, draft.row_word = str(path), "annotation number"
     class_of = _number_categories(draft, path, coco.categories)
-    image_of = _add_images(draft, path, coco.images)
+    image_of = _add_images(draft, path, [image or _Image() for image in coco.images])
     add_row = draft.rows.fromlist
     for place, annotation in enumerate(coco.annotations or [], 1):
+        annotation = annotation or _Annotation()  # a null is reported as a record with nothing in it
         if annotation.iscrowd not in _NO_CROWD:
             if annotation.iscrowd not in _CROWD:
                 _add_odd_annotation(draft, place, annotation, image_of, class_of)

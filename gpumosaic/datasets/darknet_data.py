@@ -1,5 +1,6 @@
 """The reader of a darknet .data file."""
 
+import re
 from pathlib import Path
 
 from gpumosaic.datasets.draft import Draft
@@ -40,5 +41,5 @@ def _load(path: Path) -> dict[str, str]:
     for line in read_text(path, MAX_SETTINGS_BYTES).splitlines():
         key, _, value = (part.strip() for part in line.partition("="))
         if value and not key.startswith(("#", ";")):
-            settings.setdefault(key, value.partition(" #")[0].strip().strip("\"'"))
+            settings.setdefault(key, re.split(r"\s#", value)[0].strip().strip("\"'"))
     return settings

@@ -42,6 +42,7 @@ class Dataset:
     image_ids: Sequence[int | str] | None = None  # COCO's, per image
     category_ids: Sequence[int | str | None] | None = None  # COCO's, per class; None for a class that the json lacks
     polygons: int = 0  # YOLO rows that were read as their bounding boxes
+    listing: str | None = None  # as `fingerprint`, but by name alone and with the images that were left out
 
     @staticmethod
     def from_records(
@@ -85,11 +86,7 @@ class Dataset:
 
         Checkpoints hold this value, so a change to its definition stops every saved run from resuming.
         """
-        paths = [path.replace(os.sep, "/") for path in self.paths]
-        shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (cut back to a whole folder)
-        digest = hashlib.sha256("\0".join(path[shared:] for path in paths).encode("utf-8", "surrogateescape"))
-        digest.update(self.sizes.astype("<i4").tobytes())
-        return digest.hexdigest()[:32]
+        return digest_of(self.paths, self.sizes.astype("<i4").tobytes())
 
     def subset(self, indices: ArrayLike) -> "Dataset":
         """The images at `indices`, in that order and repeats included, or those where a boolean mask is true."""
@@ -106,6 +103,7 @@ class Dataset:
             paths=tuple(self.paths[image] for image in order),
             sizes=self.sizes[images],
             plain=self.plain[images],
+            listing=None,
             image_ids=None if self.image_ids is None else tuple(self.image_ids[image] for image in order),
         )
 
@@ -120,6 +118,13 @@ class Dataset:
         return replace(
             self, box_starts=starts, boxes=self.boxes[rows], classes=self.classes[rows], track_ids=self.track_ids[rows]
         )
+
+
+def digest_of(paths: Sequence[str], more: bytes = b"") -> str:
+    paths = [path.replace(os.sep, "/") for path in paths]
+    shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (cut back to a whole folder)
+    names = "\0".join(path[shared:] for path in paths).encode("utf-8", "surrogateescape")
+    return hashlib.sha256(names + more).hexdigest()[:32]
 
 
 def starts_from_counts(counts: np.ndarray) -> np.ndarray:

@@ -29,6 +29,7 @@ class Draft:
     row_word: str | None = None
 
     paths: list[str] = field(default_factory=list)
+    listed: list[str] | None = None  # where a reader leaves images out of `paths`: what the dataset names, in order
     label_files: list[str] = field(default_factory=list)  # per image; the image's own path where it has none
     shared_label_file: str | None = None  # one file that holds every box
     stated_sizes: list[tuple[float, float]] = field(default_factory=list)  # per image; (0, 0) where none is stated

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 # HEIC, DNG and JPEG XL cannot be decoded; they are listed so that they are reported and not passed over.
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".dib", ".webp", ".tif", ".tiff", ".gif", ".avif"}
-    | {".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".ras", ".heic", ".heif", ".dng", ".jxl"}
+    | {".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".pam", ".ras", ".sr", ".heic", ".heif", ".dng", ".jxl"}
 )
 IMAGE_FOLDERS = ("jpegimages", "images")
 _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})

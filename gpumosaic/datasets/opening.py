@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpumosaic.arguments import ArgumentError
 from gpumosaic.datasets.assembly import assemble
 from gpumosaic.datasets.coco import read_coco
 from gpumosaic.datasets.darknet_data import read_darknet_data
@@ -46,6 +47,8 @@ def open_dataset(
             `kpt_shape` tells, or else the rows do.
         progress: Whether to show progress bars; by default only on a terminal.
     """
+    if not isinstance(split, str):
+        raise ArgumentError("split", "a name such as 'train' or 'val'", split)
     sources = [_existing(path)] if isinstance(path, str | os.PathLike) else [_existing(item) for item in path]
     if not sources:
         raise DatasetError("The list of folders and image lists is empty.")

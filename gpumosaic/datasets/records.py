@@ -48,6 +48,8 @@ def _unpack(number: int, record: Record) -> tuple[str, list[list[float]], list[o
     try:
         path, given_boxes, given_classes = record
         boxes, classes = np.asarray(given_boxes, np.float64), np.asarray(given_classes)
+        if classes.dtype.kind == "U":  # numbers among names must stay numbers
+            classes = np.array([c.item() if isinstance(c, np.generic) else c for c in given_classes], object)  # type: ignore[union-attr]
         if classes.ndim != 1 or (boxes.shape != (len(classes), 4) and (boxes.size or classes.size)):
             raise ValueError(f"its boxes have shape {boxes.shape} and its classes {classes.shape}")
         return str(absolute(os.fsdecode(path))), boxes.tolist() if boxes.size else [], classes.tolist()

@@ -56,7 +56,8 @@ def read_voc(draft: Draft, root: Path, split: str) -> None:
     for path in filter(is_image, walk(image_folder)):
         images.setdefault(_key(path, image_folder), []).append(path)
     xml_of = _pair(annotations, images, xml_folder)
-    for key in _keys_of_split(draft, root, image_folder, split, sorted({*images, *xml_of})):
+    draft.listed = _keys_of_split(draft, root, image_folder, split, sorted({*images, *xml_of}))
+    for key in draft.listed:
         key = key.rpartition(".")[0] if key not in images and is_image(key) else key
         xml = xml_of.get(key)
         annotation = annotations[xml] if xml else None
@@ -177,10 +178,15 @@ def _parse(path: str) -> _Annotation | Problem:
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2]  # drops the namespace
     objects = root.findall("object")
-    # Objects in another place or spelling would otherwise pass for a background.
-    nested = sum(element.tag.lower().endswith(("object", "bndbox")) for element in root.iter())
-    if root.tag != "annotation" or (nested and not objects):
-        return Problem(path, "the xml is not a VOC annotation", remedy="Put each <object> directly in <annotation>.")
+    # Objects in another place or spelling, or a second box in one, would otherwise be lost in silence.
+    tags = [element.tag.lower() for element in root.iter()]
+    boxes_read = sum(item.find("bndbox") is not None for item in objects) + len(root.findall("object/part//bndbox"))
+    unread = (any(tag.endswith("object") for tag in tags) and not objects) or sum(
+        tag.endswith("bndbox") for tag in tags
+    ) > boxes_read
+    if root.tag != "annotation" or unread:
+        remedy = "Put each <object> directly in <annotation>, with one <bndbox>."
+        return Problem(path, "the xml is not a VOC annotation", remedy=remedy)
     lines = _object_lines(text)
     return _Annotation(
         (root.findtext("filename") or "").strip().replace("\\", "/").rpartition("/")[2],

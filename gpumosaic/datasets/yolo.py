@@ -21,7 +21,7 @@ from gpumosaic.datasets.limits import MAX_BOXES_PER_IMAGE, MAX_LABEL_BYTES, MAX_
 from gpumosaic.datasets.names import NAMES_FILES, read_names
 from gpumosaic.datasets.problems import Problem
 from gpumosaic.datasets.splits import split_folders, split_named
-from gpumosaic.datasets.yolo_pairs import orphan_labels, pair_labels
+from gpumosaic.datasets.yolo_pairs import orphan_labels, orphans_near, pair_labels
 from gpumosaic.datasets.yolo_rows import add_rows, recognise_poses
 from gpumosaic.errors import DatasetError
 
@@ -37,13 +37,17 @@ def read_yolo(draft: Draft, sources: Sequence[Path], bases: Sequence[Path] = ())
         if not found:
             raise DatasetError(f"{source}: no image was found. Check the path, or remove it from the dataset.")
         images += found
-    labels = pair_labels(images)
+    labels, draft.listed = pair_labels(images), images
 
-    taken = set(labels)
-    for folder, files in folders.items():
-        for orphan in orphan_labels(folder, files, taken):
-            remedy = "Give it the stem of its image, or delete it."
-            draft.report(Problem(orphan, "the label file belongs to no image", remedy=remedy))
+    taken = {*labels, *map(str, sources)}
+    orphans = [orphan for folder, files in folders.items() for orphan in orphan_labels(folder, files, taken)]
+    if len(folders) < len(sources):
+        # A misnamed label file matters where a listed image has none.
+        bare = {split_path(image)[0] for image, label in zip(images, labels, strict=True) if not label}
+        orphans += [orphan for folder in bare for orphan in orphans_near(folder, taken)]
+    for orphan in sorted(set(orphans)):
+        remedy = "Give it the stem of its image, or delete it."
+        draft.report(Problem(orphan, "the label file belongs to no image", remedy=remedy))
     if not draft.unlabelled:
         _report_unlabelled_folders(draft, images, labels)
     present = [label for label in labels if label]

@@ -88,3 +88,12 @@ def _could_be_label(path: str) -> bool:
     _, stem, suffix = split_path(path)
     is_list = split_named(stem) is not None and stem.isalpha()
     return suffix == ".txt" and not is_list and not (stem.lower() + suffix).startswith(_NOT_LABELS)
+
+
+def orphans_near(image_folder: str, taken: Collection[str | None]) -> list[str]:
+    """As `orphan_labels`, for a folder of which a list names only some images: the others keep their labels."""
+    beside = [entry.path for entry in list_folder(image_folder)]
+    stems = {split_path(path)[1] for path in beside if is_image(path)}
+    twin = labels_folder(image_folder)
+    files = [*beside, *(entry.path for entry in (list_folder(twin) if twin else ()))]
+    return [path for path in files if path not in taken and _could_be_label(path) and split_path(path)[1] not in stems]

@@ -27,6 +27,9 @@ def add_rows(draft: Draft, image: int, lines: list[str]) -> None:
             continue
         if len(values) == BOX_COLUMNS:
             draft.rows.fromlist([image, number, *values])
+        elif draft.pose is None and (mishap := _disguised_boxes(line, values)):
+            remedy = "Write one 'class cx cy w h' a line. If it is a polygon, write 'task: segment' in data.yaml."
+            draft.reject_row(image, number, f"the row looks like {mishap}, not a polygon", remedy, quote(line))
         elif box := _box_of_long_row(draft, values):
             draft.rows.fromlist([image, number, values[0], *box])
         elif values:
@@ -35,6 +38,42 @@ def add_rows(draft: Draft, image: int, lines: list[str]) -> None:
 
 def _numbers(line: str) -> list[float]:
     return list(map(float, line.partition("#")[0].split()))
+
+
+def _disguised_boxes(line: str, values: list[float]) -> str | None:
+    """What went wrong with box rows, where the result has a polygon's length and would give a false box."""
+    count = len(values)
+    if count < BOX_COLUMNS + 2 or count % 2 == 0 or not _are_boxes(values[:BOX_COLUMNS], 1, BOX_COLUMNS):
+        return None
+    words = line.split()[:count]
+    if count == BOX_COLUMNS + 2 and (words[-1].isdecimal() or words[-2].isdecimal()):
+        return "a box with a confidence and a track id"
+    if (
+        count % BOX_COLUMNS == 0
+        and all(map(str.isdecimal, words[::BOX_COLUMNS]))
+        and _are_boxes(values, 1, BOX_COLUMNS)
+    ):
+        return "several boxes on one line"
+    # Without any separator, each class is swallowed by the height before it.
+    if count % 4 == 1 and _are_boxes(values, 1, 4) and _zigzags(values[1::2], values[2::2]):
+        return "boxes that lost the line breaks between them"
+    return None
+
+
+def _are_boxes(values: list[float], first: int, stride: int) -> bool:
+    """Whether each group of cx, cy, w, h lies within the image."""
+    groups = (values[start : start + 4] for start in range(first, len(values), stride))
+    return all(0 < w <= 2 * min(x, 1 - x) + 0.02 and 0 < h <= 2 * min(y, 1 - y) + 0.02 for x, y, w, h in groups)
+
+
+def _zigzags(xs: list[float], ys: list[float]) -> bool:
+    """Centres and sizes, taken for points, jump back and forth as no outline does."""
+    points = list(map(complex, xs, ys))
+    edges = [point - points[k - 1] for k, point in enumerate(points)]
+    turns = [edge * edges[k - 1].conjugate() for k, edge in enumerate(edges)]
+    convex = all(turn.imag > 0 for turn in turns) or all(turn.imag < 0 for turn in turns)
+    sharp = sum(turn.real < 0 for turn in turns)
+    return not (convex and len(points) == 4) and sharp > len(points) / 2
 
 
 def _box_of_long_row(draft: Draft, values: list[float]) -> list[float] | None:
@@ -92,11 +131,14 @@ def recognise_poses(draft: Draft, sample_lines: Iterable[str]) -> None:
     # Polygons along the image's edge can mimic flags of 0 and 1, but not of 2.
     if flagged and (length % 2 == 0 or (table[:, 7::3] == 2).any() or _sit_like_keypoints(table, 3)):
         draft.pose, draft.pose_columns = True, length
-    elif length % 2 and _sit_like_keypoints(table, 2):
+        return
+    for stride in (2, 3):  # the third value may be a confidence
+        if length % 2 == 0 or (length - BOX_COLUMNS) % stride or not _sit_like_keypoints(table, stride):
+            continue
         raise DatasetError(
             f"{draft.source}: the label rows of {length} values look like boxes with keypoints, but could be polygons. "
-            f"For poses, write 'kpt_shape: [{(length - BOX_COLUMNS) // 2}, 2]' in data.yaml or pass pose=True; "
-            "for polygons, write 'task: segment' or pass pose=False."
+            f"For poses, write 'kpt_shape: [{(length - BOX_COLUMNS) // stride}, {stride}]' in data.yaml or pass "
+            "pose=True; for polygons, write 'task: segment' or pass pose=False."
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpumosaic.arguments import one_of, width_and_height
+from gpumosaic.arguments import one_of, whole, width_and_height
 from gpumosaic.boxes import Labels
 from gpumosaic.plan import Plan
 from gpumosaic.randomness import Cells
@@ -24,6 +24,7 @@ class Recipe(ABC):
     def __post_init__(self) -> None:
         sides = width_and_height(self.size)
         object.__setattr__(self, "size", sides if isinstance(self.size, tuple | list) else sides[0])
+        self._check(whole, "channels")
         self._check(one_of, "channels", choices=(1, 3))
 
     def _check(self, check: Callable[..., Any], names: str, **limits: Any) -> None:

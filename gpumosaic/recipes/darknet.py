@@ -77,7 +77,7 @@ class Darknet(Recipe):
         self._check(whole, "resize_step batch subdivisions time_steps augment_speed", low=1, high=2**20)
         for name in ("max_batches", "sequential_subdivisions", "mini_batch", "classes", "max"):
             if getattr(self, name) is not None:
-                self._check(whole, name, low=1)
+                self._check(whole, name, low=1, high=2**31 - 1)
         if self.mini_batch is None:
             if self.batch < self.subdivisions:
                 raise ArgumentError("batch", f"at least subdivisions ({self.subdivisions})", self.batch)

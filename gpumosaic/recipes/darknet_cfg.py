@@ -27,8 +27,8 @@ DETECTOR_DEFAULTS: dict[str, Any] = {"classes": 20, "jitter": 0.2, "resize": 1.0
 # Darknet reads a number up to the first character that does not fit, and ignores the rest.
 WHOLE = re.compile(r"[+-]?\d{1,18}")
 REAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-# Where that rest is more of the number (0,3 or 0.5 for a switch), it silently trains with another value than was meant.
-CUT_SHORT = re.compile(r"[.,]0*[1-9]|[eE][+-]?\d|\d")
+# Where that rest is more of the number (0,3 or 6,000 or 6O8), it silently trains with another value than was meant.
+CUT_SHORT = re.compile(r"\.0*[1-9]|[eE][+-]\d|[,\w]?\d")
 
 R = TypeVar("R")
 
@@ -86,6 +86,8 @@ def _sections(path: Path) -> list[Section]:
 
 def read_cfg(path: str | os.PathLike[str], make: Callable[..., R], changes: dict[str, Any]) -> R:
     """Call `make` with the file's settings, `changes` applied."""
+    if sides := changes.keys() & {"width", "height"}:
+        raise ValueError(f"There is no field {sides.pop()}: pass size=(width, height).")
     net, *others = _sections(Path(path))
     detectors = [section for section in others if section.name in DETECTOR_SECTIONS]
     if not detectors:

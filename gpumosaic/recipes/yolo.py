@@ -78,9 +78,9 @@ class Yolo(Recipe):
         self._check(number, "degrees", low=-360, high=360)
         self._check(number, "shear", low=-180, high=180)
         self._check(number, "perspective", high=1)
-        self._check(whole, "close_mosaic")
+        self._check(whole, "close_mosaic", high=2**31 - 1)
         if self.epochs is not None:
-            self._check(whole, "epochs", low=1)
+            self._check(whole, "epochs", low=1, high=2**31 - 1)
         if not isinstance(self.scale, tuple | list):
             self._check(number, "scale", high=1)
         elif len(self.scale) == 2 and number("scale", self.scale[0]) <= number("scale", self.scale[1]):

@@ -83,6 +83,7 @@ class StandInCupy:
             Stream=new_stream,
             Event=Event,
             Device=_Device,
+            driver=SimpleNamespace(ctxGetCurrent=int),
             MemoryPool=lambda: SimpleNamespace(malloc=None, free_all_blocks=self._graveyard_if_idle),
             using_allocator=contextlib.nullcontext,
             get_current_stream=lambda: self.stream_stack()[-1],
@@ -149,3 +150,5 @@ class _Device(contextlib.nullcontext):
 
     def use(self):
         return self
+
+    __enter__ = use

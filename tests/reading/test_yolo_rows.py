@@ -171,3 +171,41 @@ def test_garbled_labels_give_sound_boxes_or_a_problem(tmp_path):
     assert (data.boxes[:, 2:] > 0).all() and (np.abs(data.boxes[:, :2] - 0.5) + data.boxes[:, 2:] / 2 < 0.5001).all()
     with_boxes = {stem for stem, sample in zip(stems(data), data, strict=True) if len(sample.boxes)}
     assert all(stem in with_boxes or f"{stem}.jpg" in messages(data) for stem in labels)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "0 0.5 0.5 0.2 0.21 0.8 0.8 0.1 0.1",
+        "0 0.5 0.5 0.2 0.21 0.8 0.3 0.1 0.10 0.3 0.7 0.2 0.1",
+        "0 0.5 0.5 0.2 0.2 0.91 1",
+        "0 0.5 0.5 0.2 0.2 1 0.91",
+        "0 0.5 0.5 0.2 0.2 1 0.8 0.8 0.1 0.1 0 0.3 0.3 0.1 0.1",
+    ],
+)
+def test_damaged_box_rows_do_not_pass_for_a_polygon(tmp_path, row):
+    data = read(yolo(tmp_path, a=ROW + row, b=ROW))
+    np.testing.assert_allclose(data.boxes, [BOX, BOX], atol=1e-6)
+    assert "a.txt:2: the row looks like" in messages(data)
+    assert len(read(yolo(tmp_path, YAML + "task: segment", a=ROW + row, b=ROW)).boxes) == 3
+
+
+@pytest.mark.parametrize("corners", [3, 4, 6, 7, 8, 20])
+def test_real_outlines_anywhere_in_the_image_are_polygons(tmp_path, corners):
+    random = np.random.default_rng(corners)
+    angles = (
+        np.arange(corners) + random.uniform(0, corners, (300, 1)) + random.uniform(0, 0.3, (300, corners))
+    ) / corners
+    points = np.exp(2j * np.pi * angles) * random.uniform(0.8, 1, (300, corners))
+    outline = np.stack([points.real, points.imag], axis=-1) * random.uniform(0.02, 0.2, (300, 1, 2))
+    table = (outline + random.uniform(0.2, 0.8, (300, 1, 2))).reshape(300, -1)
+    assert open_dataset(yolo(tmp_path, a=rows(table)), strict=True).polygons == 300
+
+
+def test_keypoints_with_confidences_are_not_polygons(tmp_path):
+    random = np.random.default_rng(0)
+    boxes = np.hstack([random.uniform(0.3, 0.7, (40, 2)), random.uniform(0.1, 0.4, (40, 2))])
+    points = boxes[:, None, :2] + random.uniform(-0.5, 0.5, (40, 4, 2)) * boxes[:, None, 2:]
+    table = np.hstack([boxes, np.dstack([points, random.uniform(0.5, 1, (40, 4))]).reshape(40, -1)])
+    with pytest.raises(DatasetError, match=r"kpt_shape: \[4, 3\]"):
+        open_dataset(yolo(tmp_path, a=rows(table)))

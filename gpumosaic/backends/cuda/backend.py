@@ -69,6 +69,7 @@ class CudaBackend(Backend):
     def trim(self) -> None:
         self._device.finish_background()
         self._rendering.release(keep_at_most=0)
+        self._renderer.release()
         self._decoder.cancel()
         self._device.trim()
 

@@ -1,5 +1,6 @@
 """A DALI pipeline that decodes the files it is told to."""
 
+import importlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -46,14 +47,19 @@ class DaliPipeline:
             raise DeviceError(
                 f"DALI cannot start ({' '.join(str(error).split())}): run `gpumosaic doctor`, {ON_CPU}."
             ) from error
-        self._fresh, self._surplus = True, 0
+        self._surplus = 0
+
+    def prime(self, paths: Sequence[str]) -> None:
+        """Call once, before `start`, with a batch of the usual size. Its pixels are thrown away.
+
+        The first schedule_run() runs DEPTH batches: feed too few, and outputs lag their inputs from then on. And the
+        first batch's size fixes, as a count, how many images the JPEG hardware gets of every later one.
+        """
+        self._surplus = DEPTH - 1
+        for _ in range(self._surplus):
+            self._pipeline.feed_input("paths", _path_table(paths))
 
     def start(self, paths: Sequence[str]) -> None:
-        if self._fresh:
-            # The first schedule_run() runs DEPTH batches. Feed too few, and outputs lag their inputs from then on.
-            self._fresh, self._surplus = False, DEPTH - 1
-            for _ in range(self._surplus):
-                self._pipeline.feed_input("paths", _path_table(paths[:1]))
         self._pipeline.feed_input("paths", _path_table(paths))
         self._pipeline.schedule_run()
 
@@ -71,6 +77,11 @@ class DaliPipeline:
             raise
         self._surplus = 0
         return images
+
+
+def release_dali_memory() -> None:
+    """DALI's pools belong to the process, and keep what a dropped pipeline used."""
+    importlib.import_module("nvidia.dali.backend").ReleaseUnusedMemory()  # its type stubs leave this out
 
 
 def _raise_if_out_of_memory(error: RuntimeError) -> None:

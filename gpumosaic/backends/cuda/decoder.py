@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpumosaic.backends.cuda.dali import DEPTH, DaliPipeline
+from gpumosaic.backends.cuda.dali import DEPTH, DaliPipeline, release_dali_memory
 from gpumosaic.backends.cuda.device import Device, addresses_within
 from gpumosaic.backends.cuda.holding import Holding
 from gpumosaic.backends.cuda.ingest import ingest, source_bytes
@@ -82,6 +82,9 @@ class Decoder:
         while self._waiting and len(self._running) < DEPTH:
             if self._pipeline is None:
                 self._pipeline = DaliPipeline(self._device.dali_device, *self._settings)
+                first = self._waiting[0].image
+                copies = np.clip(CALL_BYTES // self._decoded_bytes[first], 1, self.call_size)
+                self._pipeline.prime([self._sources.data.paths[first]] * int(copies))
             call = [self._waiting.popleft()]
             room = CALL_BYTES - self._decoded_bytes[call[0].image]
             while self._waiting and len(call) < self.call_size and not (call[0].alone or self._waiting[0].alone):
@@ -178,6 +181,8 @@ class Decoder:
         """Forget every unfinished block."""
         self.drop_pipeline()
         self._waiting.clear()
+        if self._device.dali_device is not None:
+            release_dali_memory()
 
     def close(self) -> None:
         self._workers.close()

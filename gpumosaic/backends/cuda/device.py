@@ -1,8 +1,9 @@
 """One GPU's streams, memory and kernels: the only place that calls CuPy's CUDA interface."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -34,21 +35,35 @@ class _ForeignStream:
         return 0, self.pointer
 
 
-class Device:
-    """All memory comes from a pool of this object's own, so that closing a loader returns it and nothing else."""
+@cache
+def _memory_pool(cupy: Any) -> Any:
+    """Apart from CuPy's default pool, so that closing a loader can empty it and leave the user's alone.
 
+    All loaders share it for the life of the process: a pool that is dropped never frees the blocks that it had split.
+    """
+    return cupy.cuda.MemoryPool()
+
+
+class Device:
     def __init__(self, index: int, stream: Any = None) -> None:
         import cupy
 
         self.xp, self.index = cupy, index
         self.dali_device: int | None = index
-        self._memory = cupy.cuda.MemoryPool()
+        self._memory = _memory_pool(cupy)
         self._modules: dict[tuple[Any, ...], Any] = {}
         self._foreign: dict[int, Any] = {}
         self._given_stream = stream  # held, so that a stream which is known only by its pointer lives on
-        with cupy.cuda.Device(index):
+        with self._as_current():
             self._side_stream = cupy.cuda.Stream(non_blocking=True)
             self._fixed_stream = None if stream is None else self._as_stream(stream)
+
+    def _as_current(self) -> AbstractContextManager[Any]:
+        """A thread that had no GPU yet keeps this one: going "back" to GPU 0 would create a context there."""
+        device = self.xp.cuda.Device(self.index)
+        if not self.xp.cuda.driver.ctxGetCurrent():
+            device.use()
+        return device
 
     def _as_stream(self, stream: Any) -> Any:
         if hasattr(stream, "__cuda_stream__"):
@@ -74,8 +89,7 @@ class Device:
     def in_background(self) -> Iterator[None]:
         """Put this thread's work on the side stream, which neither waits for the trainer nor holds it up."""
         cuda = self.xp.cuda
-        cuda.Device(self.index).use()  # for good: going back to a new thread's GPU 0 would create a context there
-        with self._side_stream, cuda.using_allocator(self._memory.malloc):
+        with self._as_current(), self._side_stream, cuda.using_allocator(self._memory.malloc):
             yield
 
     @contextmanager
@@ -85,7 +99,7 @@ class Device:
         Memory allocated here returns to that stream when it is dropped, so reads still queued there stay safe.
         """
         cuda = self.xp.cuda
-        with cuda.Device(self.index):
+        with self._as_current():
             current = cuda.get_current_stream()
             stream = self._consumer_stream(current)
             with stream, cuda.using_allocator(self._memory.malloc):
@@ -119,12 +133,13 @@ class Device:
         return memory, list(addresses_within(memory, np.array([table.nbytes for table in tables])))
 
     def total_memory(self) -> int:
-        return int(self.xp.cuda.Device(self.index).mem_info[1])
+        with self._as_current() as device:
+            return int(device.mem_info[1])
 
     def finish_background(self) -> None:
-        with self.xp.cuda.Device(self.index):
+        with self._as_current():
             self._side_stream.synchronize()
 
     def trim(self) -> None:
-        with self.xp.cuda.Device(self.index):
+        with self._as_current():
             self._memory.free_all_blocks()

@@ -29,6 +29,9 @@ class Renderer:
         self._normalisation = np.array([(np.resize(output.scale, 3), np.resize(output.bias, 3))], NORMALISATION)
         self._noise_table: Array = None
 
+    def release(self) -> None:
+        self._noise_table = None
+
     def stage(self, plan: Plan, size: tuple[int, int], addresses: np.ndarray) -> Callable[[], Array]:
         """Queue the upload of a plan, and its blurs. The result queues the render, on whichever stream is then current.
 

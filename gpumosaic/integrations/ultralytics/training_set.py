@@ -39,8 +39,9 @@ def open_training_set(sources: str | list[str], args: Any, description: dict[str
     """Read image folders and lists. `description` is the data YAML as Ultralytics resolved it."""
     # single_cls has already replaced the names, and accepts any class number.
     names = numbered_names(MAX_CLASSES) if args.single_cls else description["names"]
+    pose = True if "kpt_shape" in description else False if description.get("task") in ("segment", "obb") else None
     with warnings.catch_warnings(action="ignore", category=DatasetWarning):  # the log has them, once for all ranks
-        data = open_dataset(sources if isinstance(sources, list) else [sources], names=names, pose=False)
+        data = open_dataset(sources if isinstance(sources, list) else [sources], names=names, pose=pose)
     if data.problems:
         LOGGER.warning(
             f"gpumosaic: problems in the training set: {len(data.problems):,}; `gpumosaic check {args.data}` lists "
