@@ -18,8 +18,8 @@
 typedef unsigned char uchar;
 constexpr int RUN = 4;
 
-// Caps the registers, so that enough warps are resident to hide the loads. CUDA 12 spills under that cap on Blackwell.
-#if __CUDA_ARCH__ >= 1000 && __CUDACC_VER_MAJOR__ < 13
+// Caps the registers, so that enough warps are resident to hide the loads. Code for Blackwell spills under that cap.
+#if __CUDA_ARCH__ >= 1000
 constexpr int RESIDENT_BLOCKS = 2;
 #else
 constexpr int RESIDENT_BLOCKS = GENERAL ? 3 : 4;
