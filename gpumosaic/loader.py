@@ -58,6 +58,10 @@ def _close_dropped(feed: Feed) -> None:
         feed.close()
 
 
+def default_threads(device: str) -> int:
+    return launcher.usable_cores() if device == "cpu" else min(launcher.usable_cores(), GPU_THREADS)
+
+
 def _checked_recipe(recipe: Any) -> Recipe:
     if not isinstance(recipe, Recipe):
         raise ArgumentError("recipe", "a recipe such as gm.Darknet(size=608)", recipe)
@@ -218,12 +222,12 @@ class Loader:
         return self._feed
 
     def _backend(self, sources: Sources) -> Backend:
+        threads = self._threads or default_threads(self._device)
         if self._device == "cpu":
-            return CpuBackend(sources, self._output, self._threads or launcher.usable_cores())
+            return CpuBackend(sources, self._output, threads)
         from gpumosaic.backends.cuda import CudaBackend, Device
 
         device = Device(int(self._device.removeprefix("cuda:")), self._stream)
-        threads = self._threads or min(launcher.usable_cores(), GPU_THREADS)
         largest = self.recipe.largest_size
         return CudaBackend(device, sources, self._output, threads, self.batch_size, largest, self._hw_decoder_load)
 

@@ -3,7 +3,6 @@
 import weakref
 from collections import deque
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 
@@ -40,7 +39,7 @@ class Pool:
         self._window: deque[tuple[int, np.ndarray, Block]] = deque()
         self._cache: list[Block] = []
         self._unfinished: deque[tuple[int, Block]] = deque()
-        self._numbers, self._issued = count(), -1
+        self._issued = 0
         self._alive: dict[int, int] = {}
         self.tried = np.zeros(len(self._bytes), bool)
         self.decodes = 0
@@ -74,7 +73,7 @@ class Pool:
         block = self._backend.decode(indices)
         self._handles[indices], self._last_step[indices], self.tried[indices] = block.handles, last_step, True
         self.decodes += len(indices)
-        self._issued = next(self._numbers)
+        self._issued += 1
         self._unfinished.append((self._issued, block))
         self._alive[self._issued] = int(self._bytes[indices].sum())
         weakref.finalize(block, self._alive.pop, self._issued).atexit = False

@@ -28,7 +28,7 @@ class Sources:
         factors = reduction.clip(1, data.sizes).astype(np.int32)
         return cls(data, factors, -(-data.sizes // factors), recipe.channels == 1)
 
-    def check_size(self, index: int, width: int, height: int) -> None:
+    def _check_size(self, index: int, width: int, height: int) -> None:
         known_width, known_height = self.data.sizes[index].tolist()
         if (width, height) != (known_width, known_height):
             raise ImageError(f"the image is {width}x{height}, but was {known_width}x{known_height} when it was opened")
@@ -42,7 +42,7 @@ class Sources:
             reduction //= 2
         pixels = read_image(self.data.paths[index], reduction)
         if pixels.shape[:2] != (height // reduction, width // reduction):
-            self.check_size(index, pixels.shape[1], pixels.shape[0])
+            self._check_size(index, pixels.shape[1], pixels.shape[0])
             reduction = 1
         if (factor_x, factor_y) != (reduction, reduction):
             (columns, extra_x), (rows, extra_y) = divmod(width, factor_x), divmod(height, factor_y)

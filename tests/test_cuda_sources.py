@@ -10,6 +10,7 @@ from hostcuda import arrays, compiler, stand_in
 
 from gpumosaic.backends.cuda.kernel_source import kernel_folder, kernel_source
 from gpumosaic.backends.cuda.render import render_defines
+from gpumosaic.bench.compiler import compiled
 from gpumosaic.output import DTYPES, OutputFormat
 
 ARCHITECTURES = ["75", "80", "86", "89", "90", "100", "120"]
@@ -26,24 +27,10 @@ def variants():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_nvrtc_builds_every_variant_without_warning_or_spill(architecture):
-    nvrtc = pytest.importorskip("cupy", reason=NEEDS_CUPY).cuda.nvrtc
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    as_cupy_does = ["--std=c++17", "-ftz=true", "--device-as-default-execution-space"]
-    options = [
-        *as_cupy_does,
-        f"-arch=sm_{architecture}",
-        f"-I{find_nvidia_header_directory('cudart')}",
-        "--ptxas-options=-v",
-    ]
+    pytest.importorskip("cupy", reason=NEEDS_CUPY)
     for code in variants():
-        program = nvrtc.createProgram(code, "kernel.cu", [], [])
-        try:
-            nvrtc.compileProgram(program, options)
-        finally:
-            log = nvrtc.getProgramLog(program)
-            nvrtc.destroyProgram(program)
-            print(log)
+        log, _ = compiled(code, architecture)
+        print(log)
         assert "warning" not in log
         assert set(re.findall(r"(\d+) bytes spill stores", log)) == {"0"}
 

@@ -11,13 +11,13 @@ import open_dataset
 from gpumosaic.backends.cuda import CudaBackend
 from gpumosaic.backends.cuda.kernel_source import kernel_source
 from gpumosaic.backends.cuda.render import render_defines
+from gpumosaic.bench.compiler import compiled
 from gpumosaic.bench.parts import Parts
 from gpumosaic.bench.streams import call_stream
 from gpumosaic.bench.timing import pinned, race
 from gpumosaic.output import OutputFormat
 from suite.part import Findings, Result, Setting, at_least, not_measured, part
 
-CUPY_OPTIONS = ["--std=c++17", "-ftz=true", "--device-as-default-execution-space"]
 COMPILED_FORMATS = [("float32", "nchw"), ("float16", "nhwc"), ("uint8", "nchw")]
 
 
@@ -62,27 +62,14 @@ def opening(setting: Setting) -> Findings:
     return Findings([*results, check])
 
 
-def _compiled(source: str) -> tuple[str, str]:
-    """The assembler's report, and the PTX."""
-    from cuda.pathfinder import find_nvidia_header_directory
-    from cupy.cuda import nvrtc
-
-    program = nvrtc.createProgram(source, "render.cu", [], [])
-    try:
-        headers = f"-I{find_nvidia_header_directory('cudart')}"
-        nvrtc.compileProgram(program, [*CUPY_OPTIONS, headers, "-arch=sm_90", "--ptxas-options=-v"])
-        return nvrtc.getProgramLog(program), nvrtc.getPTX(program).decode()
-    finally:
-        nvrtc.destroyProgram(program)
-
-
 @part("host-compiler", "The render kernel, as compiled")
 def compiler(setting: Setting) -> Findings:
     """NVRTC for sm_90 (H100), with CuPy's options. The general kernel serves mixup, cutmix, rotation and perspective.
     A thread renders four pixels. The widest store is read from the PTX."""
     table = [["Output", "Kernel", "Registers", "Spilled, bytes", "Stack, bytes", "Widest store, bytes"]]
     for (dtype, layout), general in product(COMPILED_FORMATS[: 1 if setting.quick else None], (False, True)):
-        log, ptx = _compiled(kernel_source("render.cu", **render_defines(OutputFormat.of(dtype, layout), general)))
+        source = kernel_source("render.cu", **render_defines(OutputFormat.of(dtype, layout), general))
+        log, ptx = compiled(source, "90")
         usage = re.search(r"for render\s.*?(\d+) bytes stack frame, (\d+) bytes spill st.*?Used (\d+) reg", log, re.S)
         stores = re.findall(r"st\.global(?:\.[a-z]+)?(?:\.v(\d))?\.[a-z](\d+)", ptx)
         widest = max(int(lanes or 1) * int(bits) // 8 for lanes, bits in stores)

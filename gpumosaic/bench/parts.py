@@ -5,21 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpumosaic.backends import Block
 from gpumosaic.boxes import Labels
 from gpumosaic.errors import DatasetError
 from gpumosaic.loader import Loader
 from gpumosaic.plan import Plan
 from gpumosaic.planner import Planner
-from gpumosaic.sampling import NO_SOURCE
+from gpumosaic.pool import Lease, Pool
 
 
 class DecodedStep(NamedTuple):
     plan: Plan  # in the pixels of the shrunk sources
     size: tuple[int, int]
-    handles: np.ndarray
     indices: np.ndarray  # its sources
-    block: Block  # holds their memory
+    lease: Lease
 
 
 class Parts:
@@ -42,25 +40,22 @@ class Parts:
         plan_one_step = self.planning(chunk_images=1)
         while len(plan := plan_one_step()[0]):
             sources = plan.tiles["source"]
-            indices = np.unique(sources[sources != NO_SOURCE])
-            block = self.backend.decode(indices)
-            if not (failures := block.finish()):
-                handles = np.zeros(len(self._bad) + 1, self.backend.handle_dtype)  # the last one answers NO_SOURCE
-                handles[indices] = block.handles
+            pool = Pool(self.backend, reach=0, cache_bytes=0)
+            lease = pool.lease(0, sources)
+            if not (failures := pool.settle(lease)):
                 width, height = plan.images["size"][0].tolist()
-                return DecodedStep(
-                    plan.shrunk(self._sources.factors), (width, height), handles[sources], indices, block
-                )
+                shrunk = plan.shrunk(self._sources.factors)
+                return DecodedStep(shrunk, (width, height), np.flatnonzero(pool.tried), lease)
             self._bad[list(failures)] = True
             if self._bad.all():
                 break
         raise DatasetError("No image of the first batch can be decoded: run `gpumosaic check --decode`.")
 
     def render(self, step: DecodedStep) -> None:
-        with self.backend.prepare(step.plan, step.size, step.handles, step):
+        with self.backend.prepare(step.plan, step.size, step.lease.handles, step):
             pass
 
     def kernel(self, step: DecodedStep) -> Callable[[], Any]:
         """On a GPU: a function that only launches the render kernel, its plan being on the device already."""
         backend: Any = self.backend
-        return backend._renderer.stage(step.plan, step.size, step.handles)
+        return backend._renderer.stage(step.plan, step.size, step.lease.handles)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpumosaic.backends.cuda.dali import decoded
 from gpumosaic.bench.copies import Copies
 from gpumosaic.bench.streams import gpu_of, waiter
 from gpumosaic.bench.timing import Stream
@@ -89,13 +90,7 @@ class DaliPeer:
                 shuffle_after_epoch=True,
             )
             files, boxes, labels = read
-            images = fn.decoders.image(
-                files,
-                device="cpu" if self._gpu is None else "mixed",
-                jpeg_fancy_upsampling=True,
-                affine=False,
-                hw_decoder_load=self._hw_decoder_load,
-            )
+            images = decoded(files, self._gpu, self._hw_decoder_load)
             pipeline.set_outputs(*outputs(images, boxes, labels))
         pipeline.build()
         return pipeline

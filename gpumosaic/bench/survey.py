@@ -12,8 +12,7 @@ from gpumosaic.bench.stages import PER_FILE, read_seconds, stage_seconds
 from gpumosaic.bench.streams import loader_stream
 from gpumosaic.bench.timing import Pace, Rate, measure
 from gpumosaic.datasets import Dataset
-from gpumosaic.launcher import usable_cores
-from gpumosaic.loader import GPU_THREADS, Loader
+from gpumosaic.loader import Loader, default_threads
 from gpumosaic.recipes import Recipe
 
 LARGE_DATASET = 8192  # images; sixteen times what the default window holds
@@ -46,7 +45,7 @@ class Survey:
 
 def threads_of(device: str, options: Mapping[str, Any]) -> int:
     """How many a loader with these options uses."""
-    return options.get("threads") or (usable_cores() if device == "cpu" else min(usable_cores(), GPU_THREADS))
+    return options.get("threads") or default_threads(device)
 
 
 def survey(data: Dataset, recipe: Recipe, options: Mapping[str, Any], pace: Pace) -> Survey:

@@ -1,4 +1,4 @@
-"""The HSV change as one compiled loop, in a third of the time of OpenCV's two conversions."""
+"""The HSV change as one compiled loop, in under half the time of OpenCV's two conversions."""
 
 from contextlib import suppress
 

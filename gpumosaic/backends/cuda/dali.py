@@ -18,6 +18,19 @@ def _path_table(paths: Sequence[str]) -> np.ndarray:
     return np.array([os.fsencode(path) for path in paths]).view(np.uint8).reshape(len(paths), -1)
 
 
+def decoded(files: Any, device: int | None, hw_decoder_load: float) -> Any:
+    """The decoding operator, for a pipeline that is being defined."""
+    from nvidia.dali import fn
+
+    return fn.decoders.image(
+        files,
+        device="cpu" if device is None else "mixed",
+        jpeg_fancy_upsampling=True,  # as OpenCV does
+        affine=False,  # pinned threads would collide with other ranks' and the trainer's
+        hw_decoder_load=hw_decoder_load,
+    )
+
+
 class DaliPipeline:
     """Batches come out in the order in which they were started. After an error it must be dropped."""
 
@@ -32,14 +45,8 @@ class DaliPipeline:
             # DALI 2.4's decoder crashes the process on a header that it cannot parse, once a batch is large enough to
             # be parsed on several threads. This operator raises instead; the reshape, to -1, makes the decoder wait.
             shapes = dali.fn.peek_image_shape(files, dtype=dali.types.INT32)
-            images = dali.fn.decoders.image(
-                dali.fn.reshape(files, shape=shapes[:1] * 0 - 1),
-                device="cpu" if device is None else "mixed",
-                jpeg_fancy_upsampling=True,  # as OpenCV does
-                affine=False,  # pinned threads would collide with other ranks' and the trainer's
-                hw_decoder_load=hw_decoder_load,
-            )
-            self._pipeline.set_outputs(images)
+            parsed = dali.fn.reshape(files, shape=shapes[:1] * 0 - 1)
+            self._pipeline.set_outputs(decoded(parsed, device, hw_decoder_load))
         try:
             self._pipeline.build()
         except RuntimeError as error:

@@ -115,7 +115,7 @@ class Decoder:
             images = self._pipeline.take()
         except RuntimeError as error:
             call = self._running.popleft()
-            self.drop_pipeline()
+            self._drop_pipeline()
             self._isolate_culprits(call, error)
             return
         call = self._running.popleft()
@@ -170,7 +170,7 @@ class Decoder:
         job.block.with_dali -= 1
         job.block.with_opencv.append((job.image, job.address, self._workers.submit(self._sources.load, job.image)))
 
-    def drop_pipeline(self) -> None:
+    def _drop_pipeline(self) -> None:
         """What it was decoding goes back in the queue."""
         while self._running:
             self._waiting.extendleft(reversed(self._running.pop()))
@@ -179,7 +179,7 @@ class Decoder:
 
     def cancel(self) -> None:
         """Forget every unfinished block."""
-        self.drop_pipeline()
+        self._drop_pipeline()
         self._waiting.clear()
         if self._device.dali_device is not None:
             release_dali_memory()
