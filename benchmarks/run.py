@@ -14,10 +14,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import click
-from suite import PARTS
-from suite.page import Page, section
-from suite.part import BATCH, SIZE, Findings, Part, Setting
-from suite.workloads import repeated
 
 import gpumosaic as gm
 from gpumosaic.bench import machine
@@ -26,7 +22,11 @@ from gpumosaic.bench.copies import Copies, copy_dataset
 from gpumosaic.bench.survey import LARGE_DATASET
 from gpumosaic.bench.timing import Pace
 from gpumosaic.datasets.shapes import demo_dataset
-from gpumosaic.devices import resolve_device
+from gpumosaic.machine.devices import resolve_device
+from suite import PARTS
+from suite.page import Page, section
+from suite.part import BATCH, SIZE, Findings, Part, Setting
+from suite.workloads import repeated
 
 DOCS_PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 GROUPS = ("cpu", "gpu", "host")
@@ -52,9 +52,7 @@ def run_part(name: str, setting: Setting) -> tuple[Findings, str]:
 
 
 def obstacle(part: Part, device: str) -> str | None:
-    if part.where == "gpu" and device == "cpu":
-        return "no GPU"
-    return "no CuPy" if part.name == "host-compiler" and not find_spec("cupy") else None
+    return "no GPU" if part.where == "gpu" and device == "cpu" else None
 
 
 def in_new_process(part: Part, photos: Copies, device: str, quick: bool) -> tuple[Findings, str]:

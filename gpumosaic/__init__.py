@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from gpumosaic.errors import DatasetError, DeviceError
 
 if TYPE_CHECKING:
-    from gpumosaic.batch import Batch
+    from gpumosaic.batch.batch import Batch
     from gpumosaic.datasets import Dataset, DatasetWarning, Problem, Sample, open_dataset
-    from gpumosaic.loader import Loader
-    from gpumosaic.multi import MultiLoader
+    from gpumosaic.loader.loader import Loader
+    from gpumosaic.loader.multi import MultiLoader
     from gpumosaic.recipes import Darknet, Letterbox, Yolo
 
 __all__ = [
@@ -30,9 +30,9 @@ __all__ = [
 
 # Names load on first use, so that `gpumosaic doctor` can still run, and say why, when OpenCV does not import.
 _MODULES = {
-    "Batch": "batch",
-    "Loader": "loader",
-    "MultiLoader": "multi",
+    "Batch": "batch.batch",
+    "Loader": "loader.loader",
+    "MultiLoader": "loader.multi",
     **dict.fromkeys(["Dataset", "DatasetWarning", "Problem", "Sample", "open_dataset"], "datasets"),
     **dict.fromkeys(["Darknet", "Letterbox", "Yolo"], "recipes"),
 }

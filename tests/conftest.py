@@ -5,7 +5,7 @@ import hostcuda
 import pytest
 from painted import write_painted
 
-from gpumosaic.devices import driver
+from gpumosaic.machine.devices import driver
 
 
 def pytest_addoption(parser):

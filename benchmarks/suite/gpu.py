@@ -7,12 +7,13 @@ import numpy as np
 
 from gpumosaic.bench.comparison import absence, scaling, side_by_side
 from gpumosaic.bench.parts import Parts
-from gpumosaic.bench.peer_dali import DaliPeer
-from gpumosaic.bench.peer_ultralytics import go_offline
+from gpumosaic.bench.peers.dali import DaliPeer
+from gpumosaic.bench.peers.ultralytics import go_offline
 from gpumosaic.bench.streams import call_stream, copy_stream, loader_stream
 from gpumosaic.bench.survey import threads_of
-from gpumosaic.bench.timing import pinned, race
-from gpumosaic.launcher import usable_cores
+from gpumosaic.bench.timing import race
+from gpumosaic.machine.launcher import usable_cores
+from suite.cores import pinned
 from suite.part import Findings, Result, Setting, at_least, not_measured, part, times
 
 FEW_CORES = 4

@@ -1,24 +1,16 @@
 """What is the same on either back end, or needs no device."""
 
-import re
 import subprocess
 import sys
 import time
-from itertools import product
-
-import open_dataset
 
 from gpumosaic.backends.cuda import CudaBackend
-from gpumosaic.backends.cuda.kernel_source import kernel_source
-from gpumosaic.backends.cuda.render import render_defines
-from gpumosaic.bench.compiler import compiled
 from gpumosaic.bench.parts import Parts
 from gpumosaic.bench.streams import call_stream
-from gpumosaic.bench.timing import pinned, race
-from gpumosaic.output import OutputFormat
+from gpumosaic.bench.timing import race
+from suite import opening as generated
+from suite.cores import pinned
 from suite.part import Findings, Result, Setting, at_least, not_measured, part
-
-COMPILED_FORMATS = [("float32", "nchw"), ("float16", "nhwc"), ("uint8", "nchw")]
 
 
 @part("host-planning", "Planning", dict.fromkeys(["`gm.Darknet(mosaic_prob=1)`", "`gm.Yolo`"], "400,000 images/s"))
@@ -52,7 +44,7 @@ def opening(setting: Setting) -> Findings:
     check = Result(f"{time.perf_counter() - start:.1f} s for {len(setting.photos.data):,} images")
     if setting.quick:
         return Findings([*[not_measured("left out by --quick")] * 3, check])
-    small, large, coco = open_dataset.measure()
+    small, large, coco = generated.measure()
     slower, larger = (large[key] / small[key] for key in ("wall_s", "index_mb"))
     results = [
         Result("{wall_s:.1f} s, {index_mb:.0f} MB".format(**large), large["wall_s"] < 15 and large["index_mb"] < 100),
@@ -60,18 +52,3 @@ def opening(setting: Setting) -> Findings:
         Result("{wall_s:.1f} s, {peak_mb:.0f} MB".format(**coco), coco["wall_s"] < 10 and coco["peak_mb"] < 2000),
     ]
     return Findings([*results, check])
-
-
-@part("host-compiler", "The render kernel, as compiled")
-def compiler(setting: Setting) -> Findings:
-    """NVRTC for sm_90 (H100), with CuPy's options. The general kernel serves mixup, cutmix, rotation and perspective.
-    A thread renders four pixels. The widest store is read from the PTX."""
-    table = [["Output", "Kernel", "Registers", "Spilled, bytes", "Stack, bytes", "Widest store, bytes"]]
-    for (dtype, layout), general in product(COMPILED_FORMATS[: 1 if setting.quick else None], (False, True)):
-        source = kernel_source("render.cu", **render_defines(OutputFormat.of(dtype, layout), general))
-        log, ptx = compiled(source, "90")
-        usage = re.search(r"for render\s.*?(\d+) bytes stack frame, (\d+) bytes spill st.*?Used (\d+) reg", log, re.S)
-        stores = re.findall(r"st\.global(?:\.[a-z]+)?(?:\.v(\d))?\.[a-z](\d+)", ptx)
-        widest = max(int(lanes or 1) * int(bits) // 8 for lanes, bits in stores)
-        table.append([f"{dtype} {layout}", "general" if general else "common", *usage.group(3, 2, 1), str(widest)])
-    return Findings(table=table)

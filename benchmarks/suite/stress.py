@@ -17,7 +17,7 @@ FIRST_BATCH = """
 import sys, time
 start = time.perf_counter()
 import gpumosaic as gm
-from gpumosaic.boxes import to_host
+from gpumosaic.arrays import to_host
 folder, size, batch_size, device = sys.argv[1:]
 loader = gm.Loader(folder, gm.Darknet(int(size)), int(batch_size), device=device)
 to_host(next(iter(loader)).counts)

@@ -11,7 +11,7 @@ import numpy as np
 import gpumosaic as gm
 from gpumosaic.bench.streams import loader_stream
 from gpumosaic.bench.timing import Stream, measure
-from gpumosaic.output import DTYPES, LAYOUTS
+from gpumosaic.plan.output import DTYPES, LAYOUTS
 from suite.part import Findings, Setting, part
 from suite.workloads import dataset_of, repeated, rewritten, with_box_counts
 

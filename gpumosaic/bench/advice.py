@@ -4,7 +4,7 @@ import math
 
 from gpumosaic.bench.stages import PER_FILE
 from gpumosaic.bench.survey import Survey
-from gpumosaic.cache import CACHE_SHARE
+from gpumosaic.pipeline.cache import CACHE_SHARE
 
 WORTHWHILE_GAIN = 1.15
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gpumosaic import devices
 from gpumosaic.bench.copies import Copies, copy_dataset
 from gpumosaic.bench.parts import Parts
-from gpumosaic.bench.peer_dali import DaliPeer
-from gpumosaic.bench.peer_ultralytics import ultralytics_stream
+from gpumosaic.bench.peers.dali import DaliPeer
+from gpumosaic.bench.peers.ultralytics import ultralytics_stream
 from gpumosaic.bench.streams import copy_stream, loader_stream
 from gpumosaic.bench.survey import LARGE_DATASET, threads_of
 from gpumosaic.bench.timing import Pace, Rate, Stream, measure, race
 from gpumosaic.datasets import Dataset
-from gpumosaic.launcher import usable_cores
-from gpumosaic.loader import Loader
-from gpumosaic.multi import MultiLoader
+from gpumosaic.loader.loader import Loader
+from gpumosaic.loader.multi import MultiLoader
+from gpumosaic.machine import devices
+from gpumosaic.machine.launcher import usable_cores
 from gpumosaic.recipes import Recipe, Yolo
 
 PEERS = {

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpumosaic.boxes import Labels
 from gpumosaic.errors import DatasetError
-from gpumosaic.loader import Loader
-from gpumosaic.plan import Plan
-from gpumosaic.planner import Planner
-from gpumosaic.pool import Lease, Pool
+from gpumosaic.labels.table import Labels
+from gpumosaic.loader.loader import Loader
+from gpumosaic.pipeline.planner import Planner
+from gpumosaic.pipeline.pool import Lease, Pool
+from gpumosaic.plan.records import Plan
 
 
 class DecodedStep(NamedTuple):

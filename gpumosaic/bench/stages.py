@@ -11,10 +11,11 @@ import numpy as np
 from gpumosaic.bench.parts import Parts
 from gpumosaic.bench.streams import call_stream
 from gpumosaic.bench.timing import Pace, measure
-from gpumosaic.boxes import Labels, pad_boxes
 from gpumosaic.datasets import Dataset
-from gpumosaic.images import open_binary
-from gpumosaic.loader import Loader
+from gpumosaic.images.headers import open_binary
+from gpumosaic.labels.boxes import pad_boxes
+from gpumosaic.labels.table import Labels
+from gpumosaic.loader.loader import Loader
 
 PER_FILE = ("read", "decode")  # the other stages are timed per output image
 FILES_READ = 256

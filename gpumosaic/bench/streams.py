@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpumosaic.backends import cuda
-from gpumosaic.batch import Batch
+from gpumosaic.batch.batch import Batch
 from gpumosaic.bench.parts import Parts
 from gpumosaic.bench.timing import Stream
-from gpumosaic.loader import Loader
-from gpumosaic.multi import MultiLoader
+from gpumosaic.loader.loader import Loader
+from gpumosaic.loader.multi import MultiLoader
 
 
 def gpu_of(device: str) -> cuda.Device | None:

@@ -12,7 +12,7 @@ from gpumosaic.bench.stages import PER_FILE, read_seconds, stage_seconds
 from gpumosaic.bench.streams import loader_stream
 from gpumosaic.bench.timing import Pace, Rate, measure
 from gpumosaic.datasets import Dataset
-from gpumosaic.loader import Loader, default_threads
+from gpumosaic.loader.loader import Loader, default_threads
 from gpumosaic.recipes import Recipe
 
 LARGE_DATASET = 8192  # images; sixteen times what the default window holds

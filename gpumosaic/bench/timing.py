@@ -1,10 +1,9 @@
 """Timing endless sources of batches, alone or in turns."""
 
 import gc
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -149,14 +148,3 @@ def race(streams: Sequence[Stream], pace: Pace) -> list[Rate]:
 
 def measure(stream: Stream, pace: Pace) -> Rate:
     return race([stream], pace)[0]
-
-
-@contextmanager
-def pinned(cores: int) -> Iterator[None]:
-    """Confine this thread, and for good the threads and processes that it starts meanwhile. Linux only."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:cores])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)

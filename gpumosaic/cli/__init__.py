@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gpumosaic.errors import DatasetError, DeviceError
-from gpumosaic.installation import opencv_fault
+from gpumosaic.machine.installation import opencv_fault
 
 COMMANDS = {
     "preview": "Draw a sheet of augmented images with their boxes.",

@@ -19,8 +19,8 @@ from gpumosaic.bench.survey import Survey, survey
 from gpumosaic.bench.timing import Pace, Rate
 from gpumosaic.cli.options import WORDS, with_data_and_recipe
 from gpumosaic.datasets import Dataset
-from gpumosaic.devices import resolve_device
-from gpumosaic.output import DTYPES, LAYOUTS
+from gpumosaic.machine.devices import resolve_device
+from gpumosaic.plan.output import DTYPES, LAYOUTS
 from gpumosaic.recipes import Recipe
 
 TEXT_WIDTH = 100

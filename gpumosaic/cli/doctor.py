@@ -4,8 +4,8 @@ import platform
 
 import click
 
-from gpumosaic import devices, installation
 from gpumosaic.errors import DeviceError
+from gpumosaic.machine import devices, installation
 
 
 def _line(label: str, text: str) -> None:
@@ -48,7 +48,7 @@ def doctor(context: click.Context, device: str) -> None:
     elif chosen:
         _line("Back end", f"{chosen} (DALI and CUDA kernels)")
     if chosen and chosen != "cpu" and not faults:
-        from gpumosaic.self_test import self_test
+        from gpumosaic.cli.self_test import self_test
 
         for name, finding, passed in self_test(chosen):
             _line("Self-test", f"{name}: {finding}")

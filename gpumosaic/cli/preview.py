@@ -10,10 +10,10 @@ import click
 import cv2
 import numpy as np
 
-from gpumosaic.boxes import to_host
+from gpumosaic.arrays import to_host
 from gpumosaic.cli.options import with_data_and_recipe
 from gpumosaic.datasets import Dataset
-from gpumosaic.loader import Loader
+from gpumosaic.loader.loader import Loader
 from gpumosaic.recipes import Recipe
 
 MOST_ON_A_SHEET = 256

@@ -7,7 +7,8 @@ import numpy as np
 from gpumosaic.datasets.dataset import Dataset
 from gpumosaic.datasets.files import map_files
 from gpumosaic.datasets.problems import Problem
-from gpumosaic.images import ImageError, read_image
+from gpumosaic.images.decoding import read_image
+from gpumosaic.images.headers import ImageError
 
 _SIZE_EDGES_PX = (32, 96)  # COCO's small, medium and large, by the root of a box's area
 

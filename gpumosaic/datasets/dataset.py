@@ -59,7 +59,7 @@ class Dataset:
 
         Boxes are fractions of the image, or pixels with `pixels=True`. A class is a number, or one of `names`.
         """
-        from gpumosaic.datasets.records import read_records  # the readers import this module
+        from gpumosaic.datasets.formats.records import read_records  # the readers import this module
 
         return read_records(records, names, box_format, pixels, strict, unlabelled, progress)
 

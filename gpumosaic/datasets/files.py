@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from gpumosaic.datasets.problems import Problem
 from gpumosaic.errors import DatasetError
-from gpumosaic.images import open_binary
+from gpumosaic.images.headers import open_binary
 
 Result = TypeVar("Result")
 

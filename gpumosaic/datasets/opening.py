@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpumosaic.arguments import ArgumentError
-from gpumosaic.datasets.assembly import assemble
-from gpumosaic.datasets.coco import read_coco
-from gpumosaic.datasets.darknet_data import read_darknet_data
-from gpumosaic.datasets.data_yaml import read_data_yaml
+from gpumosaic.datasets.checks.assembly import assemble
+from gpumosaic.datasets.checks.draft import Draft, Names
 from gpumosaic.datasets.dataset import Dataset
-from gpumosaic.datasets.draft import Draft, Names
 from gpumosaic.datasets.files import absolute
-from gpumosaic.datasets.folders import read_folder
+from gpumosaic.datasets.formats.coco import read_coco
+from gpumosaic.datasets.formats.darknet_data import read_darknet_data
+from gpumosaic.datasets.formats.data_yaml import read_data_yaml
+from gpumosaic.datasets.formats.folders import read_folder
+from gpumosaic.datasets.formats.splits import require_split
+from gpumosaic.datasets.formats.yolo import read_yolo
 from gpumosaic.datasets.names import as_names
-from gpumosaic.datasets.splits import require_split
-from gpumosaic.datasets.yolo import read_yolo
 from gpumosaic.errors import DatasetError
 
 PathLike = str | os.PathLike[str]

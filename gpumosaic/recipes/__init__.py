@@ -1,8 +1,8 @@
 """Recipes: random draws in, a Plan out."""
 
 from gpumosaic.recipes.base import Recipe
-from gpumosaic.recipes.darknet import Darknet
-from gpumosaic.recipes.letterbox import Letterbox
-from gpumosaic.recipes.yolo import Yolo
+from gpumosaic.recipes.darknet.recipe import Darknet
+from gpumosaic.recipes.evaluation import Letterbox
+from gpumosaic.recipes.yolo.recipe import Yolo
 
 __all__ = ["Darknet", "Letterbox", "Recipe", "Yolo"]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpumosaic.arguments import one_of, whole, width_and_height
-from gpumosaic.boxes import Labels
-from gpumosaic.plan import Plan
-from gpumosaic.randomness import Cells
-from gpumosaic.sampling import Selection
+from gpumosaic.labels.table import Labels
+from gpumosaic.plan.records import Plan
+from gpumosaic.sampling.randomness import Cells
+from gpumosaic.sampling.sampler import Selection
 
 GREY = 114  # the fill that YOLO models are trained and evaluated with
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gpumosaic.backends import Backend
+from gpumosaic.backends.base import Backend
 from gpumosaic.backends.cpu.buffers import Buffers
 from gpumosaic.backends.cpu.render import render_image
 from gpumosaic.backends.cpu.store import Store
 from gpumosaic.backends.cpu.warp import Source
-from gpumosaic.backends.threads import Workers
-from gpumosaic.images import ImageError
-from gpumosaic.launcher import local_world_size
-from gpumosaic.output import OutputFormat
-from gpumosaic.plan import Plan
-from gpumosaic.sources import Sources
+from gpumosaic.backends.sources import Sources
+from gpumosaic.images.headers import ImageError
+from gpumosaic.machine.launcher import local_world_size
+from gpumosaic.machine.threads import Workers
+from gpumosaic.plan.output import OutputFormat
+from gpumosaic.plan.records import Plan
 
 MOST_IMAGES_PER_TASK = 8  # handing a task to a thread costs as much as rendering a thumbnail
 

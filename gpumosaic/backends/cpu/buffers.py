@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-from gpumosaic.integrations.arrays import aligned_empty
+from gpumosaic.arrays import aligned_empty
 
 SPARE_BUFFERS = 2
 

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from gpumosaic.backends.cpu.warp import Rect, Source, slanted_area, upright_area, warp_slanted, warp_upright
-from gpumosaic.noise import NOISE_BITS, noise_table
-from gpumosaic.plan import SAME_COLOUR, Plan
+from gpumosaic.plan.noise import NOISE_BITS, noise_table
+from gpumosaic.plan.records import SAME_COLOUR, Plan
 
 
 def render_image(plan: Plan, item: int, sources: np.ndarray) -> np.ndarray:

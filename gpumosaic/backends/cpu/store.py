@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from gpumosaic.output import OutputFormat
+from gpumosaic.plan.output import OutputFormat
 
 
 class Store:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gpumosaic.backends import Backend
+from gpumosaic.arrays import Array
+from gpumosaic.backends.base import Backend
 from gpumosaic.backends.cuda.dali import DEPTH
 from gpumosaic.backends.cuda.decoder import CudaBlock, Decoder
 from gpumosaic.backends.cuda.device import Device, Event
 from gpumosaic.backends.cuda.holding import Holding
 from gpumosaic.backends.cuda.render import Renderer
-from gpumosaic.boxes import Array
-from gpumosaic.output import OutputFormat
-from gpumosaic.plan import Plan
-from gpumosaic.sources import Sources
+from gpumosaic.backends.sources import Sources
+from gpumosaic.plan.output import OutputFormat
+from gpumosaic.plan.records import Plan
 
 
 class CudaBackend(Backend):

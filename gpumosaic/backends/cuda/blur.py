@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
+from gpumosaic.arrays import Array
 from gpumosaic.backends.cuda.device import Device, addresses_within, blocks
 from gpumosaic.backends.cuda.ingest import source_bytes
-from gpumosaic.boxes import Array
-from gpumosaic.plan import SAME_COLOUR, TILE
+from gpumosaic.plan.records import SAME_COLOUR, TILE
 
 BLUR = np.dtype(
     [

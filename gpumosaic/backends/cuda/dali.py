@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpumosaic.errors import DeviceError
-from gpumosaic.installation import ON_CPU
+from gpumosaic.machine.installation import ON_CPU
 
 DEPTH = 2
 OUT_OF_MEMORY = ("out of memory", "Can't allocate", "bad_alloc")

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpumosaic.arrays import Array
 from gpumosaic.backends.cuda.dali import DEPTH, DaliPipeline, release_dali_memory
 from gpumosaic.backends.cuda.device import Device, addresses_within
 from gpumosaic.backends.cuda.holding import Holding
 from gpumosaic.backends.cuda.ingest import ingest, source_bytes
-from gpumosaic.backends.threads import Workers
-from gpumosaic.boxes import Array
+from gpumosaic.backends.sources import Sources
 from gpumosaic.errors import DeviceError
-from gpumosaic.images import ImageError
-from gpumosaic.installation import ON_CPU
-from gpumosaic.sources import Sources
+from gpumosaic.images.headers import ImageError
+from gpumosaic.machine.installation import ON_CPU
+from gpumosaic.machine.threads import Workers
 
 log = logging.getLogger("gpumosaic")
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gpumosaic.arguments import ArgumentError
+from gpumosaic.arrays import Array
 from gpumosaic.backends.cuda.kernel_source import kernel_source
-from gpumosaic.boxes import Array
-from gpumosaic.launcher import loaded_torch
+from gpumosaic.machine.launcher import loaded_torch
 
 Kernel = Callable[[tuple[int, int, int], tuple[int, int, int], tuple[Any, ...]], None]
 Event = Any

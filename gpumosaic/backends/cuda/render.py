@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpumosaic.arrays import Array
 from gpumosaic.backends.cuda.blur import blur_tiles
 from gpumosaic.backends.cuda.device import Device, blocks
-from gpumosaic.boxes import Array
-from gpumosaic.noise import noise_table
-from gpumosaic.output import OutputFormat
-from gpumosaic.plan import Plan
+from gpumosaic.plan.noise import noise_table
+from gpumosaic.plan.output import OutputFormat
+from gpumosaic.plan.records import Plan
 
 C_TYPES = {"float32": "float", "float16": "__half", "uint8": "uchar"}
 NORMALISATION = np.dtype([("scale", "f4", 3), ("bias", "f4", 3)])

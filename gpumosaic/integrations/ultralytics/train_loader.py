@@ -8,11 +8,11 @@ from typing import Any, cast
 import torch
 from ultralytics.utils import LOGGER
 
-from gpumosaic.batch import Batch
+from gpumosaic.batch.batch import Batch
 from gpumosaic.datasets import Dataset
 from gpumosaic.integrations.ultralytics.training_set import TrainingSet
-from gpumosaic.loader import Loader
-from gpumosaic.recipes.yolo import Yolo
+from gpumosaic.loader.loader import Loader
+from gpumosaic.recipes.yolo.recipe import Yolo
 
 
 class TrainLoader:

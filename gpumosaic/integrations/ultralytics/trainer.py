@@ -9,12 +9,12 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.nn.tasks import yaml_model_load
 from ultralytics.utils import LOGGER
 
-from gpumosaic import launcher
 from gpumosaic.datasets import Dataset
 from gpumosaic.integrations.ultralytics import refusals
 from gpumosaic.integrations.ultralytics.train_loader import TrainLoader
 from gpumosaic.integrations.ultralytics.training_set import TrainingSet, open_training_set
-from gpumosaic.recipes.yolo import Yolo
+from gpumosaic.machine import launcher
+from gpumosaic.recipes.yolo.recipe import Yolo
 
 # The trainer closes the mosaic itself, since `time=` moves the last epoch as it runs.
 _AUGMENTATION_ARGUMENTS = {field.name for field in fields(Yolo)} - {"size", "channels", "close_mosaic", "epochs"}

@@ -1,0 +1,1 @@
+"""One step's arrays, and their hand-off to frameworks."""

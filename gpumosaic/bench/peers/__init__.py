@@ -1,0 +1,1 @@
+"""Other loaders, as streams to be timed."""

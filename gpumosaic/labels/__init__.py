@@ -1,0 +1,1 @@
+"""A Plan's maps applied to a dataset's objects."""

@@ -1,0 +1,1 @@
+"""What this process runs on: devices, installed packages, launcher and threads."""

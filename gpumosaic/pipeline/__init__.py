@@ -1,0 +1,1 @@
+"""The stages behind a loader, which run ahead of it."""

@@ -1,0 +1,1 @@
+"""The Plan: what a recipe decides, and what the renderers and the label code follow."""

@@ -1,0 +1,1 @@
+"""The recipe of today's YOLO training."""

@@ -1,0 +1,1 @@
+"""Which images go where, by draws that are functions of their address."""

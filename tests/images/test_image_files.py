@@ -1,0 +1,210 @@
+import os
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+from dataset_files import JPEG, SIZE, encode, noise
+from PIL import Image, ImageOps
+
+from gpumosaic.images.decoding import probe_image, read_image
+from gpumosaic.images.headers import ImageError
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content):
+        (tmp_path / "picture.jpg").write_bytes(content)
+        return str(tmp_path / "picture.jpg")
+
+    return save
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[274] = orientation
+    return tags
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def jpeg_with(*segments):
+    return JPEG[:2] + b"".join(b"\xff\xe1" + struct.pack(">H", len(body) + 2) + body for body in segments) + JPEG[2:]
+
+
+def assert_probe_agrees(path):
+    assert probe_image(path)[:2] == read_image(path).shape[1::-1]
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "options", "plain"),
+    [
+        ("JPEG", "RGB", {}, True),
+        ("JPEG", "RGB", {"progressive": True}, True),
+        ("JPEG", "L", {}, True),
+        ("JPEG", "CMYK", {}, False),
+        ("PNG", "RGB", {}, True),
+        ("PNG", "RGBA", {}, True),
+        ("PNG", "P", {}, True),
+        ("PNG", "LA", {}, True),
+        ("BMP", "RGB", {}, True),
+        ("BMP", "P", {}, True),
+        ("WEBP", "RGB", {}, True),
+        ("WEBP", "RGB", {"lossless": True}, True),
+        ("WEBP", "RGBA", {}, True),
+        ("TIFF", "RGB", {}, False),
+        ("TIFF", "L", {"compression": "tiff_lzw"}, False),
+        ("TIFF", "RGB", {"big_tiff": True}, False),
+        ("GIF", "P", {}, False),
+        ("PPM", "RGB", {}, False),
+        ("JPEG2000", "RGB", {}, False),
+        ("AVIF", "RGB", {}, False),
+    ],
+)
+def test_every_format_gives_rgb_whatever_the_suffix(save, format, mode, options, plain):
+    picture = Image.new("RGB", SIZE, (204, 102, 51)).convert(mode)
+    path = save(encode(picture, format, **options))
+    image = read_image(path)
+    assert (image.shape, image.dtype, image.flags.c_contiguous) == ((40, 50, 3), np.uint8, True)
+    np.testing.assert_allclose(image, np.asarray(picture.convert("RGB"), int), atol=4)
+    assert probe_image(path) == (*SIZE, plain)
+
+
+def test_sixteen_bits_are_scaled(save):
+    path = save(cv2.imencode(".png", np.full((4, 6, 3), (0x1000, 0x8000, 0xFF00), np.uint16))[1].tobytes())
+    np.testing.assert_allclose(read_image(path)[0, 0], [255, 128, 16], atol=1)
+    assert not probe_image(path).plain
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_probed_size_is_the_decoded_size_in_every_orientation(save, format, orientation):
+    assert_probe_agrees(save(encode(noise(), format, exif=exif(orientation))))
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_jpeg_is_turned_as_viewers_turn_it(save, orientation):
+    path = save(encode(noise(), exif=exif(orientation), subsampling=0))
+    with Image.open(path) as picture:
+        np.testing.assert_allclose(read_image(path), np.asarray(ImageOps.exif_transpose(picture), int), atol=2)
+
+
+TURNED = exif(6).tobytes()
+XMP = b"http://ns.adobe.com/xap/1.0/\0<x/>"
+PNG = encode(noise(), "PNG")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        jpeg_with(XMP, TURNED),
+        jpeg_with(TURNED, XMP),
+        jpeg_with(TURNED, exif(1).tobytes()),
+        jpeg_with(exif(1).tobytes(), TURNED),
+        jpeg_with(Image.Exif().tobytes(), TURNED),
+        jpeg_with(TURNED[:-6]),
+        jpeg_with(b"Exif\0\0"),
+        jpeg_with(b"Exif\0\xff" + TURNED[6:]),
+        jpeg_with(b"Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x04\0\0\0\x01\0\0\0\x06\0\0\0\0"),
+        JPEG[:2] + b"\xff\xff" + JPEG[2:],
+        PNG[:-12] + png_chunk(b"eXIf", TURNED[6:]) + PNG[-12:],
+    ],
+    ids=lambda _: "",
+)
+def test_probed_size_is_the_decoded_size_with_odd_metadata(save, content):
+    assert_probe_agrees(save(content))
+
+
+def test_damaged_exif_never_parts_the_probed_size_from_the_decoded(save):
+    random = np.random.default_rng(0)
+    tags = exif(6)
+    tags[271], tags[282] = "A camera maker", 72.0
+    for _ in range(300):
+        block = bytearray(tags.tobytes())
+        block[random.integers(6, len(block))] = random.integers(256)
+        assert_probe_agrees(save(jpeg_with(bytes(block))))
+
+
+@pytest.mark.parametrize("reduction", [2, 4, 8])
+def test_reduction_shrinks_only_jpeg_content(save, reduction):
+    picture = Image.new("RGB", (64, 32), (200, 100, 50))
+    image = read_image(save(encode(picture, exif=exif(6))), reduction)
+    assert image.shape == (64 // reduction, 32 // reduction, 3)
+    np.testing.assert_allclose(image[0, 0], [200, 100, 50], atol=3)
+    assert read_image(save(encode(picture, "PNG")), reduction).shape == (32, 64, 3)
+
+
+JPEG_KINDS = [{}, {"progressive": True}, {"restart_marker_blocks": 1}]
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+def test_jpeg_without_its_end_marker_loads_quietly(save, capfd, options):
+    content = encode(noise(), **options)
+    whole = read_image(save(content))
+    path = save(content[:-2])
+    np.testing.assert_array_equal(read_image(path), whole)
+    assert not probe_image(path).plain
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+@pytest.mark.parametrize("reduction", [1, 8])
+def test_jpeg_cut_anywhere_is_refused(save, options, reduction):
+    content = encode(noise((32, 24)), **options)
+    for length in range(1, len(content) - 16):  # the very last bytes hold only the padding of the last block
+        with pytest.raises(ImageError):
+            read_image(save(content[:length]), reduction)
+
+
+def test_zeros_may_follow_a_jpeg_but_not_replace_its_end(save):
+    assert read_image(save(JPEG + bytes(4096))).shape == (40, 50, 3)
+    with pytest.raises(ImageError, match="cut short"):
+        read_image(save(JPEG[:-400] + bytes(4096)))
+
+
+@pytest.mark.parametrize("format", ["PNG", "BMP", "WEBP", "TIFF", "GIF"])
+def test_half_a_file_is_refused(save, format):
+    content = encode(noise(), format)
+    with pytest.raises(ImageError):
+        read_image(save(content[: len(content) // 2]))
+
+
+@pytest.mark.parametrize("function", [read_image, probe_image])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"<html>Not found</html>", "not an image"),
+        (JPEG[:30], "header"),
+        (PNG[:16] + struct.pack(">II", 30_000, 30_000) + PNG[24:], "limit"),
+        (JPEG.replace(struct.pack(">BHH", 8, 40, 50), struct.pack(">BHH", 8, 30_000, 30_000)), "limit"),
+        (b"P6 30000 30000 255 " + bytes(99), "limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_file_gives_its_cause(save, function, content, cause):
+    with pytest.raises(ImageError, match=cause):
+        function(save(content))
+
+
+def test_missing_file_folder_and_pipe_are_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe.jpg")
+    for path, cause in [("gone.jpg", "missing"), (".", "cannot be read"), ("pipe.jpg", "cannot be read")]:
+        with pytest.raises(ImageError, match=cause):
+            read_image(str(tmp_path / path))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF"])
+def test_damaged_header_gives_a_size_or_an_image_error(save, format):
+    random = np.random.default_rng(1)
+    for _ in range(100):
+        content = bytearray(encode(noise((9, 7)), format))
+        content[random.integers(60)] = random.integers(256)
+        try:
+            header = probe_image(save(bytes(content)))
+        except ImageError:
+            continue
+        assert header.width > 0 and header.height > 0
