@@ -1,13 +1,13 @@
 """The dataset's images in the form that the pool keeps: shrunk, and grey for a one-channel network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import cv2
 import numpy as np
 
 from gpumosaic.datasets import Dataset
-from gpumosaic.images.decoding import read_image
+from gpumosaic.images.decoding import probe_image, read_image
 from gpumosaic.images.headers import ImageError
 
 LARGEST_JPEG_REDUCTION = 8
@@ -21,6 +21,7 @@ class Sources:
     factors: np.ndarray  # (images, 2) along x and y
     sizes: np.ndarray  # (images, 2) width and height after shrinking
     grey: bool
+    _known_whole: set[tuple[str, int]] = field(default_factory=set)
 
     @classmethod
     def of(cls, data: Dataset, reduction: np.ndarray, grey: bool) -> Self:
@@ -40,9 +41,9 @@ class Sources:
         reduction = LARGEST_JPEG_REDUCTION
         while reduction > min(factor_x, factor_y) or width % reduction or height % reduction:
             reduction //= 2
-        pixels = read_image(self.data.paths[index], reduction)
+        pixels = read_image(self.data.paths[index], reduction, self._known_whole)
         if pixels.shape[:2] != (height // reduction, width // reduction):
-            self._check_size(index, pixels.shape[1], pixels.shape[0])
+            self._check_size(index, *probe_image(self.data.paths[index])[:2])
             reduction = 1
         if (factor_x, factor_y) != (reduction, reduction):
             (columns, extra_x), (rows, extra_y) = divmod(width, factor_x), divmod(height, factor_y)

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from gpumosaic.images.damage import has_blank_corner, holds_every_pixel
-from gpumosaic.images.headers import JPEG_END, JPEG_START, ImageError, open_binary, read_header, unreadable
+from gpumosaic.images.damage import SCAN_MARK, has_blank_corner, holds_every_pixel
+from gpumosaic.images.headers import ImageError, open_binary, read_header, unreadable
+from gpumosaic.images.jpeg import JPEG_END, JPEG_START
 
 _TWO_PIXEL_JPEG = cv2.imencode(".jpg", np.zeros((1, 2), np.uint8))[1].tobytes()
 _ZERO_FILL = bytes(32)
+_WORKING_BYTES = 8  # a pixel, which a progressive JPEG's coefficients take
 # The "grayscale" flags hold the reduction alone; the "color" ones would add BGR.
 _REDUCTION_FLAGS = {
     1: 0,
@@ -27,28 +29,41 @@ class ImageHeader(NamedTuple):
     plain: bool
 
 
-def read_image(path: str, reduction: int = 1) -> np.ndarray:
-    """Decode a file to (h, w, 3) uint8 RGB, EXIF applied. `reduction` (1, 2, 4 or 8) shrinks JPEG content only."""
+def read_image(path: str, reduction: int = 1, known_whole: set[tuple[str, int]] | None = None) -> np.ndarray:
+    """Decode a file to (h, w, 3) uint8 RGB, EXIF applied. `reduction` (1, 2, 4 or 8) shrinks JPEG content only.
+
+    `known_whole` collects the path and length of JPEGs that looked cut and proved whole: each is examined once.
+    """
     if reduction not in _REDUCTION_FLAGS:
         raise ValueError(f"reduction must be 1, 2, 4 or 8, not {reduction!r}")
     try:
         with open_binary(path) as file:
-            read_header(file)
+            stored = read_header(file)
             file.seek(0)
             data = file.read()
     except (OSError, ValueError) as error:
         raise unreadable(error) from error
-    is_jpeg = data.startswith(JPEG_START)
-    if is_jpeg and data.endswith(_ZERO_FILL):
-        data = data.rstrip(b"\0")  # a broken download leaves zeros, which would decode as pixels
-    flags = cv2.IMREAD_COLOR_RGB | (_REDUCTION_FLAGS[reduction] if is_jpeg else 0)
-    image = _decode(data, flags)
-    if image is None and is_jpeg and holds_every_pixel(data):
-        image = _decode(data + JPEG_END, flags)
-    elif image is not None and is_jpeg and has_blank_corner(image) and not holds_every_pixel(data[:-2]):
-        image = None  # cut short, then given an end marker
+    if data.startswith(JPEG_START):
+        image = _decode_jpeg(path, data, reduction, set() if known_whole is None else known_whole)
+    else:
+        image = _decode(data, cv2.IMREAD_COLOR)
     if image is None:
+        # OpenCV fails alike on damage and when a codec gets no working memory. The latter raises MemoryError here.
+        np.empty((stored.height, stored.width, _WORKING_BYTES), np.uint8)
         raise ImageError("the image is cut short or damaged")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def _decode_jpeg(path: str, data: bytes, reduction: int, known_whole: set[tuple[str, int]]) -> np.ndarray | None:
+    if data.endswith(_ZERO_FILL):
+        data = data.rstrip(b"\0")  # a broken download leaves zeros, which would decode as pixels
+    ended = data.endswith(JPEG_END) or data.rfind(JPEG_END) > data.rfind(SCAN_MARK)  # other data may follow it
+    flags = cv2.IMREAD_COLOR | _REDUCTION_FLAGS[reduction]
+    image = _decode(data if ended else data + JPEG_END, flags)
+    if image is not None and (not ended or has_blank_corner(image)) and (path, len(data)) not in known_whole:
+        if not holds_every_pixel(data):
+            return None
+        known_whole.add((path, len(data)))
     return image
 
 
@@ -56,7 +71,7 @@ def probe_image(path: str) -> ImageHeader:
     """The size that `read_image` will give. Common formats cost a look at the header; rare ones are decoded."""
     try:
         with open_binary(path) as file:
-            width, height, turned, plain, exif = read_header(file)
+            width, height, turned, exif, plain = read_header(file)
     except (OSError, ValueError) as error:
         raise unreadable(error) from error
     if turned is None:
@@ -69,7 +84,9 @@ def probe_image(path: str) -> ImageHeader:
 def _decode(data: bytes, flags: int) -> np.ndarray | None:
     try:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise MemoryError(error.err) from error
         return None
 
 

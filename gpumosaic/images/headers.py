@@ -4,19 +4,19 @@ import io
 import os
 import re
 import struct
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
+
+from gpumosaic.images.jpeg import APP1, JPEG_START, MAX_SEGMENTS, read_jpeg_header
 
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
 
-JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_JPEG_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
-_JPEG_SCAN, _JPEG_APP1 = 0xDA, 0xE1
 _EXIF_PREFIX = b"Exif\0\0"
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_TIFF_STARTS, _SHORT = (b"II*\0", b"MM\0*"), 3
+_TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 7: 1, 9: 4, 10: 8}
 _QUARTER_TURNS = (5, 6, 7, 8)
-_MAX_SEGMENTS = 100_000
 _MAX_EXIF_BYTES = 65_527  # what a JPEG segment holds
 _BAD_HEADER = "the image's header is damaged or cut short"
 
@@ -25,17 +25,24 @@ class ImageError(Exception):
     """A file gives no whole picture. The message is the cause, without the path."""
 
 
-class _Stored(NamedTuple):
+class AccessError(ImageError):
+    """The file's content was not reached, so a later try may succeed."""
+
+
+class Stored(NamedTuple):
     width: int
     height: int
     turned: bool | None  # whether a quarter turn swaps the sides; None where only decoding tells
-    plain: bool
     exif: bytes = b""  # as JPEG segments; they overrule `turned`
+    plain: bool = False  # DALI is known to give OpenCV's picture
 
 
 def open_binary(path: str) -> BinaryIO:
     """Open a file for reading. Unlike `open`, this does not wait for ever on a named pipe."""
-    return open(path, "rb", io.DEFAULT_BUFFER_SIZE, opener=_open_without_waiting)
+    try:
+        return open(path, "rb", io.DEFAULT_BUFFER_SIZE, opener=_open_without_waiting)
+    except BlockingIOError:  # a file server holds a lease on it, and gives that up to a reader who waits
+        return Path(path).open("rb")
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
@@ -44,11 +51,11 @@ def _open_without_waiting(path: str, flags: int) -> int:
 
 def unreadable(error: Exception) -> ImageError:
     if isinstance(error, FileNotFoundError):
-        return ImageError("the image is missing")
-    return ImageError(f"the image cannot be read: {getattr(error, 'strerror', None) or error}")
+        return AccessError("the image is missing")
+    return AccessError(f"the image cannot be read: {getattr(error, 'strerror', None) or error}")
 
 
-def read_header(file: BinaryIO) -> _Stored:
+def read_header(file: BinaryIO) -> Stored:
     """Identify the format by content and enforce the limits, before any memory is taken for pixels."""
     length = file.seek(0, os.SEEK_END)
     if length == 0:
@@ -66,9 +73,9 @@ def read_header(file: BinaryIO) -> _Stored:
             stored = _webp_header(head)
         elif head.startswith(b"BM"):
             stored = _bmp_header(head)
-        elif head.startswith((b"II*\0", b"MM\0*")):
+        elif head.startswith(_TIFF_STARTS):
             tags = _tiff_tags(file)
-            stored = _Stored(tags[_WIDTH_TAG], tags[_HEIGHT_TAG], tags.get(_ORIENTATION_TAG) in _QUARTER_TURNS, False)
+            stored = Stored(tags[_WIDTH_TAG], tags[_HEIGHT_TAG], tags.get(_ORIENTATION_TAG) in _QUARTER_TURNS)
         elif head.startswith(b"P7\n"):
             stored = _pam_header(head + file.read(_MAX_EXIF_BYTES))
         else:
@@ -82,78 +89,73 @@ def read_header(file: BinaryIO) -> _Stored:
     return stored
 
 
-def _jpeg_header(file: BinaryIO, length: int) -> _Stored:
-    position = 2
-    exif: list[bytes] = []
-    width = height = 0
-    ordinary = False
-    for _ in range(_MAX_SEGMENTS):
-        file.seek(position)
-        segment = file.read(10)
-        lead, marker, size = struct.unpack_from(">BBH", segment)
-        if lead != 0xFF or marker in (0x00, 0x01, 0xFF) or 0xD0 <= marker <= 0xD7:
-            position += 1  # padding or stray bytes, which libjpeg steps over too
-            continue
-        if marker == _JPEG_SCAN:
-            file.seek(length - 2)
-            ended = file.read(2) == JPEG_END
-            return _Stored(width, height, False, ordinary and ended, b"".join(exif))
-        if marker in _JPEG_FRAMES and not width:
-            bits, height, width, channels = struct.unpack_from(">BHHB", segment, 4)
-            ordinary = marker in _JPEG_HUFFMAN_FRAMES and bits == 8 and channels in (1, 3)
-        elif marker == _JPEG_APP1 and segment.startswith(b"Exif", 4):
-            file.seek(position)
-            exif.append(file.read(2 + size))
-        position += 2 + size
-    raise ImageError(_BAD_HEADER)
+def _jpeg_header(file: BinaryIO, length: int) -> Stored:
+    width, height, exif, ordinary = read_jpeg_header(file, length)
+    return Stored(width, height, False, b"".join(exif), ordinary and len(exif) < 2 and all(map(_is_sound, exif)))
 
 
-def _png_header(file: BinaryIO, head: bytes, length: int) -> _Stored:
-    width, height, bits = struct.unpack_from(">IIB", head, 16)
+def _is_sound(exif_segment: bytes) -> bool:
+    """Decoders read a damaged block each in its own way, and may then turn the picture differently."""
+    prefix, body = exif_segment[4:10], exif_segment[10:]
+    if prefix != _EXIF_PREFIX or not body.startswith(_TIFF_STARTS):
+        return False
+    try:
+        order, entries = _tiff_directory(io.BytesIO(body))
+    except struct.error:
+        return False
+    turns = [(kind, count) for tag, kind, count, _ in entries if tag == _ORIENTATION_TAG]
+    for _, kind, count, value in entries:
+        size = count * _TYPE_BYTES.get(kind, len(body))
+        if not count or (size > 4 and struct.unpack(order + "I", value)[0] + size > len(body)):
+            return False
+    return turns in ([], [(_SHORT, 1)])
+
+
+def _png_header(file: BinaryIO, head: bytes, length: int) -> Stored:
+    width, height = struct.unpack_from(">II", head, 16)
     position, exif = 8, b""
     animated = False
-    for _ in range(_MAX_SEGMENTS):
+    for _ in range(MAX_SEGMENTS):
         file.seek(position)
         size, kind = struct.unpack(">I4s", file.read(8))
         if kind == b"IDAT":
             file.seek(max(position, length - _MAX_EXIF_BYTES))
             tail = file.read()
             late_exif = b"eXIf" in tail
-            plain = bits <= 8 and b"IEND" in tail[-12:] and not (animated or late_exif)
-            return _Stored(width, height, None if late_exif or animated else False, plain, exif)
+            return Stored(width, height, None if late_exif or animated else False, exif)
         if kind == b"eXIf":
             body = _EXIF_PREFIX + file.read(min(size, _MAX_EXIF_BYTES))
-            exif = struct.pack(">BBH", 0xFF, _JPEG_APP1, 2 + len(body)) + body
+            exif = struct.pack(">BBH", 0xFF, APP1, 2 + len(body)) + body
         animated |= kind == b"acTL"
         position += 12 + size
     raise ImageError(_BAD_HEADER)
 
 
-def _webp_header(head: bytes) -> _Stored:
+def _webp_header(head: bytes) -> Stored:
     if head[12:16] == b"VP8X":
         flags, width, height = struct.unpack_from("B3x3s3s", head, 20)
-        has_exif, animated = flags & 0x08, flags & 0x02
+        has_exif = flags & 0x08
         sides = int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
-        return _Stored(*sides, None if has_exif else False, plain=not animated)
+        return Stored(*sides, None if has_exif else False)
     if head[12:16] == b"VP8L":
         (packed,) = struct.unpack_from("<I", head, 21)
-        return _Stored((packed & 0x3FFF) + 1, (packed >> 14 & 0x3FFF) + 1, False, plain=True)
+        return Stored((packed & 0x3FFF) + 1, (packed >> 14 & 0x3FFF) + 1, False)
     width, height = struct.unpack_from("<HH", head, 26)
-    return _Stored(width & 0x3FFF, height & 0x3FFF, False, plain=True)
+    return Stored(width & 0x3FFF, height & 0x3FFF, False)
 
 
-def _bmp_header(head: bytes) -> _Stored:
+def _bmp_header(head: bytes) -> Stored:
     is_os2 = head[14:18] == b"\x0c\0\0\0"
     width, height = struct.unpack_from("<HH" if is_os2 else "<ii", head, 18)
-    return _Stored(width, abs(height), False, plain=True)  # a negative height means rows stored from the top
+    return Stored(width, abs(height), False)  # a negative height means rows stored from the top
 
 
-def _pam_header(start: bytes) -> _Stored:
+def _pam_header(start: bytes) -> Stored:
     fields = dict(re.findall(rb"^(WIDTH|HEIGHT) +(\d{1,18})", start.partition(b"ENDHDR")[0], re.MULTILINE))
-    return _Stored(int(fields[b"WIDTH"]), int(fields[b"HEIGHT"]), None, plain=False)
+    return Stored(int(fields[b"WIDTH"]), int(fields[b"HEIGHT"]), None)
 
 
-def _rare_header(file: BinaryIO) -> _Stored:
+def _rare_header(file: BinaryIO) -> Stored:
     from PIL import AvifImagePlugin, GifImagePlugin, Jpeg2KImagePlugin, PpmImagePlugin, SunImagePlugin, TiffImagePlugin
 
     # The plug-ins are called directly because Image.open has a pixel limit of its own, below ours.
@@ -167,18 +169,25 @@ def _rare_header(file: BinaryIO) -> _Stored:
     ):
         file.seek(0)
         try:
-            return _Stored(*plugin(file).size, None, plain=False)
+            return Stored(*plugin(file).size, None)
+        except MemoryError:
+            raise
         except Exception:  # each plug-in has its own ways to say "not mine"
             continue
     raise ImageError("the file is not an image that OpenCV reads")
 
 
-def _tiff_tags(file: BinaryIO) -> dict[int, int]:
-    """The first value of each tag in the first directory of a TIFF file, read as an integer."""
+def _tiff_directory(file: BinaryIO) -> tuple[str, list[tuple[int, int, int, bytes]]]:
+    """The byte order, and the first directory's entries: tag, type, count and value."""
     file.seek(0)
     head = file.read(8)
-    order = {b"II": "<", b"MM": ">"}[head[:2]]
+    order = "<" if head.startswith(b"II") else ">"
     file.seek(struct.unpack_from(order + "I", head, 4)[0])
     (count,) = struct.unpack(order + "H", file.read(2))
-    entries = struct.iter_unpack(order + "HH4x4s", file.read(12 * count))
-    return {tag: struct.unpack_from(order + ("I" if kind == 4 else "H"), value)[0] for tag, kind, value in entries}
+    return order, [struct.unpack(order + "HHI4s", file.read(12)) for _ in range(count)]
+
+
+def _tiff_tags(file: BinaryIO) -> dict[int, int]:
+    """The first value of each tag, read as an integer."""
+    order, entries = _tiff_directory(file)
+    return {tag: struct.unpack_from(order + ("I" if kind == 4 else "H"), value)[0] for tag, kind, _, value in entries}

@@ -8,6 +8,7 @@ import pytest
 from dataset_files import JPEG, SIZE, encode, noise
 from PIL import Image, ImageOps
 
+from gpumosaic.images.damage import holds_every_pixel
 from gpumosaic.images.decoding import probe_image, read_image
 from gpumosaic.images.headers import ImageError
 
@@ -43,18 +44,18 @@ def assert_probe_agrees(path):
     ("format", "mode", "options", "plain"),
     [
         ("JPEG", "RGB", {}, True),
-        ("JPEG", "RGB", {"progressive": True}, True),
+        ("JPEG", "RGB", {"progressive": True}, False),
         ("JPEG", "L", {}, True),
         ("JPEG", "CMYK", {}, False),
-        ("PNG", "RGB", {}, True),
-        ("PNG", "RGBA", {}, True),
-        ("PNG", "P", {}, True),
-        ("PNG", "LA", {}, True),
-        ("BMP", "RGB", {}, True),
-        ("BMP", "P", {}, True),
-        ("WEBP", "RGB", {}, True),
-        ("WEBP", "RGB", {"lossless": True}, True),
-        ("WEBP", "RGBA", {}, True),
+        ("PNG", "RGB", {}, False),
+        ("PNG", "RGBA", {}, False),
+        ("PNG", "P", {}, False),
+        ("PNG", "LA", {}, False),
+        ("BMP", "RGB", {}, False),
+        ("BMP", "P", {}, False),
+        ("WEBP", "RGB", {}, False),
+        ("WEBP", "RGB", {"lossless": True}, False),
+        ("WEBP", "RGBA", {}, False),
         ("TIFF", "RGB", {}, False),
         ("TIFF", "L", {"compression": "tiff_lzw"}, False),
         ("TIFF", "RGB", {"big_tiff": True}, False),
@@ -208,3 +209,51 @@ def test_damaged_header_gives_a_size_or_an_image_error(save, format):
         except ImageError:
             continue
         assert header.width > 0 and header.height > 0
+
+
+def without(jpeg, marker):
+    start = jpeg.index(bytes([0xFF, marker]))
+    return jpeg[:start] + jpeg[start + 2 + int.from_bytes(jpeg[start + 2 : start + 4]) :]
+
+
+def test_only_ordinary_jpegs_are_plain(save):
+    picture = noise()
+    ordinary = [encode(picture, subsampling=kind, optimize=True, restart_marker_rows=1) for kind in range(3)]
+    ordinary += [encode(picture.convert("L")), jpeg_with(XMP, TURNED), jpeg_with(Image.Exif().tobytes())]
+    odd = {
+        "RGB": encode(picture, keep_rgb=True),
+        "RGB by its ids": without(encode(picture, keep_rgb=True), 0xEE),
+        "grey sampled 2x2": encode(picture.convert("L"), subsampling=2),
+        "tables of 16 bits": encode(picture, qtables=[[300] * 64] * 2),
+        "no Huffman tables": without(without(encode(picture.convert("L")), 0xC4), 0xC4),
+        "tiny": encode(noise((40, 3))),
+        "two EXIF blocks": jpeg_with(TURNED, TURNED),
+        "cut EXIF": jpeg_with(TURNED[:-6]),
+        "stray byte": JPEG[:20] + b"\0" + JPEG[20:],
+        "trailing data": JPEG + b"more",
+    }
+    assert all(probe_image(save(content)).plain for content in ordinary)
+    assert [name for name, content in odd.items() if probe_image(save(content)).plain] == []
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+def test_a_grey_corner_is_told_from_a_cut_that_was_given_an_end_marker(save, options):
+    picture = noise((96, 96))
+    picture.paste((128, 128, 128), (0, 48, 96, 96))
+    content, known = encode(picture, **options), set()
+    read_image(path := save(content), known_whole=known)
+    assert known == {(path, len(content))}
+    scan = content.index(b"\xff\xda")
+    for length in range(scan + 16, scan + 36):
+        with pytest.raises(ImageError, match="cut short"):
+            read_image(save(content[:length] + b"\xff\xd9"))
+
+
+def test_trailing_data_may_hold_any_bytes(save):
+    for tail in (b"\xff\xda" + bytes(range(1, 99)), JPEG, JPEG[:-200]):
+        np.testing.assert_array_equal(read_image(save(JPEG + tail)), read_image(save(JPEG)))
+
+
+def test_a_whole_baseline_jpeg_is_proved_so_without_a_second_full_decode(monkeypatch):
+    monkeypatch.setattr(Image.Image, "tobytes", lambda _: pytest.fail("it was decoded in full"))
+    assert holds_every_pixel(JPEG)
