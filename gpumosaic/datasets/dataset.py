@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpumosaic.datasets.instances import Instances, starts_from_counts, take_runs
 from gpumosaic.datasets.problems import Problem
+from gpumosaic.images.decoding import FULL_DEPTH, read_image
 
 BoxFormat = Literal["cxcywh", "xyxy", "xywh"]
 Record = tuple[str | os.PathLike[str], ArrayLike, ArrayLike]
@@ -26,18 +28,17 @@ class Sample(NamedTuple):
     classes: np.ndarray
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
-    """n images with B boxes. Image i owns rows `box_starts[i]:box_starts[i + 1]` of the per-box arrays."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset(Instances):
+    """n images with their objects."""
 
     paths: Sequence[str]  # absolute
     sizes: np.ndarray  # (n, 2) int32 width, height, EXIF applied
-    box_starts: np.ndarray  # (n + 1,) int64
-    boxes: np.ndarray  # (B, 4) float32 cx, cy, w, h in 0..1, clipped to the image
-    classes: np.ndarray  # (B,) int32
-    track_ids: np.ndarray  # (B,) int32
     names: list[str]
     plain: np.ndarray  # (n,) bool: DALI is known to give OpenCV's picture
+    task: str = "detect"
+    flip_idx: tuple[int, ...] | None = None  # in a mirror, keypoint j is the former flip_idx[j]
+    depths: np.ndarray | None = None  # (n,) uint8: how many bits a 16-bit file uses; None where all use 16
     problems: list[Problem] = field(default_factory=list)
     image_ids: Sequence[int | str] | None = None  # COCO's, per image
     category_ids: Sequence[int | str | None] | None = None  # COCO's, per class; None for a class that the json lacks
@@ -88,21 +89,24 @@ class Dataset:
         """
         return digest_of(self.paths, self.sizes.astype("<i4").tobytes())
 
+    def read(self, index: int, reduction: int = 1, known_whole: set[tuple[str, int]] | None = None) -> np.ndarray:
+        """The pixels of an image, (h, w, 3) uint8 RGB. The other arguments and the errors are `read_image`'s."""
+        depth = FULL_DEPTH if self.depths is None else int(self.depths[index])
+        return read_image(self.paths[index], reduction, known_whole, depth)
+
     def subset(self, indices: ArrayLike) -> "Dataset":
         """The images at `indices`, in that order and repeats included, or those where a boolean mask is true."""
         chosen = np.asarray(indices)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iub"):
             raise ValueError("subset takes a flat sequence of image indices, or one boolean per image")
         images = np.arange(len(self))[chosen if chosen.size else slice(0)]
-        counts = np.diff(self.box_starts)[images]
-        starts = starts_from_counts(counts)
-        rows = np.repeat(self.box_starts[images] - starts[:-1], counts) + np.arange(starts[-1])
         order = images.tolist()
         return replace(
-            self._with_rows(rows, starts),
+            self.take(*take_runs(self.box_starts, images)),
             paths=tuple(self.paths[image] for image in order),
             sizes=self.sizes[images],
             plain=self.plain[images],
+            depths=None if self.depths is None else self.depths[images],
             listing=None,
             image_ids=None if self.image_ids is None else tuple(self.image_ids[image] for image in order),
         )
@@ -112,12 +116,7 @@ class Dataset:
         kept = np.asarray(mask)
         if kept.shape != self.classes.shape or (kept.size and kept.dtype != bool):
             raise ValueError(f"keep_boxes takes {len(self.classes)} booleans, one per box")
-        return self._with_rows(np.flatnonzero(kept), starts_from_counts(kept)[self.box_starts])
-
-    def _with_rows(self, rows: np.ndarray, starts: np.ndarray) -> "Dataset":
-        return replace(
-            self, box_starts=starts, boxes=self.boxes[rows], classes=self.classes[rows], track_ids=self.track_ids[rows]
-        )
+        return self.take(np.flatnonzero(kept), starts_from_counts(kept)[self.box_starts])
 
 
 def digest_of(paths: Sequence[str], more: bytes = b"") -> str:
@@ -125,8 +124,3 @@ def digest_of(paths: Sequence[str], more: bytes = b"") -> str:
     shared = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (cut back to a whole folder)
     names = "\0".join(path[shared:] for path in paths).encode("utf-8", "surrogateescape")
     return hashlib.sha256(names + more).hexdigest()[:32]
-
-
-def starts_from_counts(counts: np.ndarray) -> np.ndarray:
-    """(n + 1,) int64 offsets of n runs laid end to end."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])

@@ -23,7 +23,7 @@ PathLike = str | os.PathLike[str]
 
 def open_dataset(
     path: PathLike | Sequence[PathLike],
-    split: str = "train",
+    split: str | None = None,
     *,
     strict: bool = False,
     unlabelled: bool = False,
@@ -47,6 +47,7 @@ def open_dataset(
             `kpt_shape` tells, or else the rows do.
         progress: Whether to show progress bars; by default only on a terminal.
     """
+    split = "train" if split is None else split
     if not isinstance(split, str):
         raise ArgumentError("split", "a name such as 'train' or 'val'", split)
     sources = [_existing(path)] if isinstance(path, str | os.PathLike) else [_existing(item) for item in path]

@@ -1,9 +1,17 @@
 """What is wrong in a dataset, in words for its owner."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 _CAUSES_IN_SUMMARY = 5
+# Control characters, line separators, the marks that reorder text, and the surrogates that stand for stray bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """A name from a user's files, with escapes in place of what a terminal would obey or could not be sent."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 class DatasetWarning(UserWarning):
@@ -27,7 +35,7 @@ class Problem:
 
     def __str__(self) -> str:
         detail = f" ({self.detail})" if self.detail else ""
-        return f"{self.place}: {self.cause}{detail}. {self.remedy}".rstrip()
+        return printable(f"{self.place}: {self.cause}{detail}. {self.remedy}".rstrip())
 
 
 def group_by_cause(problems: Iterable[Problem]) -> dict[str, list[Problem]]:

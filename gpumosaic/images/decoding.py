@@ -9,6 +9,7 @@ from gpumosaic.images.damage import SCAN_MARK, has_blank_corner, holds_every_pix
 from gpumosaic.images.headers import ImageError, open_binary, read_header, unreadable
 from gpumosaic.images.jpeg import JPEG_END, JPEG_START
 
+FULL_DEPTH = 16
 _TWO_PIXEL_JPEG = cv2.imencode(".jpg", np.zeros((1, 2), np.uint8))[1].tobytes()
 _ZERO_FILL = bytes(32)
 _WORKING_BYTES = 8  # a pixel, which a progressive JPEG's coefficients take
@@ -29,10 +30,13 @@ class ImageHeader(NamedTuple):
     plain: bool
 
 
-def read_image(path: str, reduction: int = 1, known_whole: set[tuple[str, int]] | None = None) -> np.ndarray:
+def read_image(
+    path: str, reduction: int = 1, known_whole: set[tuple[str, int]] | None = None, depth: int = FULL_DEPTH
+) -> np.ndarray:
     """Decode a file to (h, w, 3) uint8 RGB, EXIF applied. `reduction` (1, 2, 4 or 8) shrinks JPEG content only.
 
     `known_whole` collects the path and length of JPEGs that looked cut and proved whole: each is examined once.
+    `depth` is how many bits a 16-bit file uses; a value that needs more is white.
     """
     if reduction not in _REDUCTION_FLAGS:
         raise ValueError(f"reduction must be 1, 2, 4 or 8, not {reduction!r}")
@@ -46,11 +50,13 @@ def read_image(path: str, reduction: int = 1, known_whole: set[tuple[str, int]] 
     if data.startswith(JPEG_START):
         image = _decode_jpeg(path, data, reduction, set() if known_whole is None else known_whole)
     else:
-        image = _decode(data, cv2.IMREAD_COLOR)
+        image = _decode(data, cv2.IMREAD_COLOR | (0 if depth == FULL_DEPTH else cv2.IMREAD_ANYDEPTH))
     if image is None:
         # OpenCV fails alike on damage and when a codec gets no working memory. The latter raises MemoryError here.
         np.empty((stored.height, stored.width, _WORKING_BYTES), np.uint8)
         raise ImageError("the image is cut short or damaged")
+    if image.dtype != np.uint8:
+        image = (image >> (depth - 8)).clip(0, 255).astype(np.uint8)
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
 
 

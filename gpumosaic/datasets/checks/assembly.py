@@ -7,8 +7,9 @@ import numpy as np
 from gpumosaic.datasets.checks.box_checks import CLASS, IMAGE, ROW_LENGTH, check_boxes
 from gpumosaic.datasets.checks.draft import Draft
 from gpumosaic.datasets.checks.tracks import first_track_ids
-from gpumosaic.datasets.dataset import Dataset, digest_of, starts_from_counts
+from gpumosaic.datasets.dataset import Dataset, digest_of
 from gpumosaic.datasets.files import map_files
+from gpumosaic.datasets.instances import starts_from_counts
 from gpumosaic.datasets.limits import MAX_BOXES_PER_IMAGE
 from gpumosaic.datasets.names import numbered_names
 from gpumosaic.datasets.problems import DatasetWarning, Problem, summarise

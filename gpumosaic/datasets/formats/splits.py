@@ -12,6 +12,10 @@ _SPLIT_OF = {word: split for split, words in SPELLINGS.items() for word in words
 _SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_SPLIT_OF)})(?![a-z])", re.IGNORECASE)
 
 
+class MissingSplit(DatasetError):
+    """The dataset has no split of the name that was asked for."""
+
+
 def spellings(split: str) -> tuple[str, ...]:
     """The names under which a split may be stored, the given one first."""
     return tuple(dict.fromkeys([split, *SPELLINGS.get(_SPLIT_OF.get(split.lower(), ""), ())]))
@@ -54,10 +58,10 @@ def folder_of_split(folders: list[Path], split: str) -> Path:
     return matching[0]
 
 
-def missing_split(source: str | Path, split: str, present: Iterable[str]) -> DatasetError:
+def missing_split(source: str | Path, split: str, present: Iterable[str]) -> MissingSplit:
     others = ", ".join(present)
     remedy = f"It has: {others}." if others else "Add the split, or open its own folder or file without naming one."
-    return DatasetError(f"{source}: there is no split {split!r}. {remedy}")
+    return MissingSplit(f"{source}: there is no split {split!r}. {remedy}")
 
 
 def require_split(path: Path, split: str) -> None:

@@ -1,0 +1,76 @@
+"""The table of objects: a box for each, with further columns and optional geometry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+
+def starts_from_counts(counts: np.ndarray) -> np.ndarray:
+    """(n + 1,) int64 offsets of n runs laid end to end."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
+
+
+def owners_of(starts: np.ndarray) -> np.ndarray:
+    """For each member of the runs at `starts`, the number of its run."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def take_runs(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The members of the `chosen` runs, in that order, and the starts of those runs among them."""
+    counts = starts[1:][chosen] - starts[:-1][chosen]
+    new_starts = starts_from_counts(counts)
+    members = np.repeat(starts[:-1][chosen] - new_starts[:-1], counts)
+    members += np.arange(len(members))
+    return members, new_starts
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """B objects have R rings, which have P points. A ring's last point joins its first.
+
+    A point is inside an object if more of its solid rings than of its holes hold it, each ring by the even-odd rule.
+    """
+
+    ring_starts: np.ndarray  # (B + 1,) int64: object i owns rings ring_starts[i]:ring_starts[i + 1], at least one
+    point_starts: np.ndarray  # (R + 1,) int64
+    holes: np.ndarray  # (R,) bool
+    points: np.ndarray  # (P, 2) float32, C-contiguous: x, y as fractions of the image, perhaps outside 0..1
+
+    def take(self, rows: np.ndarray) -> "Outlines":
+        """The outlines of the objects at `rows`."""
+        rings, ring_starts = take_runs(self.ring_starts, rows)
+        points, point_starts = take_runs(self.point_starts, rings)
+        return Outlines(ring_starts, point_starts, self.holes[rings], self.points.take(points, axis=0))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Instances:
+    """B objects. Image i owns rows `box_starts[i]:box_starts[i + 1]` of every per-object array."""
+
+    box_starts: np.ndarray  # (images + 1,) int64
+    boxes: np.ndarray  # (B, 4) float32 cx, cy, w, h in 0..1, clipped to the image
+    classes: np.ndarray  # (B,) int32
+    track_ids: np.ndarray  # (B,) int32
+    extra_columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # (B, ...) each
+    outlines: Outlines | None = None
+    keypoints: np.ndarray | None = None  # (B, K, 3) float32 x, y within 0..1, and v: 0 where there is none
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """What is carried along unchanged, wherever an object's box goes."""
+        return {"classes": self.classes, "track_ids": self.track_ids, **self.extra_columns}
+
+    def take(self, rows: np.ndarray, box_starts: np.ndarray) -> Self:
+        """The objects at `rows`, shared among images by `box_starts`. No other code reorders or drops objects."""
+        return replace(
+            self,
+            box_starts=box_starts,
+            boxes=self.boxes[rows],
+            classes=self.classes[rows],
+            track_ids=self.track_ids[rows],
+            extra_columns={name: column[rows] for name, column in self.extra_columns.items()},
+            outlines=None if self.outlines is None else self.outlines.take(rows),
+            keypoints=None if self.keypoints is None else self.keypoints[rows],
+        )
