@@ -20,6 +20,16 @@ def to_host(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
+def ceil_div(dividend: Any, divisor: Any) -> Any:
+    return (dividend + divisor - 1) // divisor
+
+
+def corners_of(boxes: Array) -> Array:
+    """cx, cy, w, h on the last axis as x0, y0, x1, y1."""
+    centre, half = boxes[..., :2], boxes[..., 2:] / 2
+    return module_of(boxes).concatenate([centre - half, centre + half], axis=-1)
+
+
 def library_of(array: Array) -> str:
     if not isinstance(array, np.ndarray):
         for library, type_name in _ARRAY_TYPES:
