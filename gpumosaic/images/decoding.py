@@ -1,15 +1,15 @@
 """Pixels, as OpenCV shows them."""
 
-from typing import NamedTuple
+import io
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from gpumosaic.images.damage import SCAN_MARK, has_blank_corner, holds_every_pixel
-from gpumosaic.images.headers import ImageError, open_binary, read_header, unreadable
-from gpumosaic.images.jpeg import JPEG_END, JPEG_START
+from gpumosaic.images.headers import FULL_DEPTH, ImageError, Stored, open_binary, read_header, unreadable
+from gpumosaic.images.jpeg import APP1, JPEG_END, JPEG_START
 
-FULL_DEPTH = 16
 _TWO_PIXEL_JPEG = cv2.imencode(".jpg", np.zeros((1, 2), np.uint8))[1].tobytes()
 _ZERO_FILL = bytes(32)
 _WORKING_BYTES = 8  # a pixel, which a progressive JPEG's coefficients take
@@ -23,11 +23,12 @@ _REDUCTION_FLAGS = {
 
 
 class ImageHeader(NamedTuple):
-    """The size as displayed, and whether DALI is known to give OpenCV's picture."""
+    """What a look at a file tells. The size is as displayed."""
 
     width: int
     height: int
-    plain: bool
+    plain: bool  # DALI is known to give OpenCV's picture
+    deep: bool = False  # its values have 16 bits
 
 
 def read_image(
@@ -40,6 +41,14 @@ def read_image(
     """
     if reduction not in _REDUCTION_FLAGS:
         raise ValueError(f"reduction must be 1, 2, 4 or 8, not {reduction!r}")
+    image = _read_bgr(path, reduction, set() if known_whole is None else known_whole, unscaled=depth != FULL_DEPTH)
+    if image.itemsize > 1:
+        image = (image >> (depth - 8)).clip(0, 255).astype(np.uint8)
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+
+
+def _read_bgr(path: str, reduction: int, known_whole: set[tuple[str, int]], unscaled: bool) -> np.ndarray:
+    """8-bit values, or with `unscaled` those of a 16-bit file as they are."""
     try:
         with open_binary(path) as file:
             stored = read_header(file)
@@ -48,24 +57,34 @@ def read_image(
     except (OSError, ValueError) as error:
         raise unreadable(error) from error
     if data.startswith(JPEG_START):
-        image = _decode_jpeg(path, data, reduction, set() if known_whole is None else known_whole)
+        image = _decode_jpeg(path, data, stored.exif, reduction, known_whole)
+    elif stored.pillow:
+        image = _decode_with_pillow(stored.pillow, data)
+    elif unscaled and stored.deep is not False:
+        _require_interleaved(stored)
+        image = _decode(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     else:
-        image = _decode(data, cv2.IMREAD_COLOR | (0 if depth == FULL_DEPTH else cv2.IMREAD_ANYDEPTH))
+        image = _decode(data, cv2.IMREAD_COLOR)
     if image is None:
         # OpenCV fails alike on damage and when a codec gets no working memory. The latter raises MemoryError here.
         np.empty((stored.height, stored.width, _WORKING_BYTES), np.uint8)
         raise ImageError("the image is cut short or damaged")
-    if image.dtype != np.uint8:
-        image = (image >> (depth - 8)).clip(0, 255).astype(np.uint8)
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
+    return image
 
 
-def _decode_jpeg(path: str, data: bytes, reduction: int, known_whole: set[tuple[str, int]]) -> np.ndarray | None:
+def _require_interleaved(stored: Stored) -> None:
+    if not stored.interleaved:
+        raise ImageError("a depth cannot be applied to a TIFF with separate colour planes, or with grey and alpha")
+
+
+def _decode_jpeg(
+    path: str, data: bytes, exif: bytes, reduction: int, known_whole: set[tuple[str, int]]
+) -> np.ndarray | None:
     if data.endswith(_ZERO_FILL):
         data = data.rstrip(b"\0")  # a broken download leaves zeros, which would decode as pixels
     ended = data.endswith(JPEG_END) or data.rfind(JPEG_END) > data.rfind(SCAN_MARK)  # other data may follow it
     flags = cv2.IMREAD_COLOR | _REDUCTION_FLAGS[reduction]
-    image = _decode(data if ended else data + JPEG_END, flags)
+    image = _decode(_exif_first(data if ended else data + JPEG_END, exif), flags)
     if image is not None and (not ended or has_blank_corner(image)) and (path, len(data)) not in known_whole:
         if not holds_every_pixel(data):
             return None
@@ -73,18 +92,37 @@ def _decode_jpeg(path: str, data: bytes, reduction: int, known_whole: set[tuple[
     return image
 
 
-def probe_image(path: str) -> ImageHeader:
+def _exif_first(jpeg: bytes, exif: bytes) -> bytes:
+    """Some versions of OpenCV do not turn a picture whose EXIF block follows another of its kind, such as XMP."""
+    if not exif or jpeg.startswith(exif, jpeg.find(bytes([0xFF, APP1]))):
+        return jpeg
+    return jpeg[:2] + exif + jpeg[2:]
+
+
+def _decode_with_pillow(plugin: Any, data: bytes) -> np.ndarray | None:
+    try:
+        return cv2.cvtColor(np.asarray(plugin(io.BytesIO(data)).convert("RGB")), cv2.COLOR_RGB2BGR)
+    except MemoryError:
+        raise
+    except Exception:  # each plug-in has its own ways to say "damaged"
+        return None
+
+
+def probe_image(path: str, depth: int = FULL_DEPTH) -> ImageHeader:
     """The size that `read_image` will give. Common formats cost a look at the header; rare ones are decoded."""
     try:
         with open_binary(path) as file:
-            width, height, turned, exif, plain = read_header(file)
+            stored = read_header(file)
     except (OSError, ValueError) as error:
         raise unreadable(error) from error
-    if turned is None:
-        height, width = read_image(path).shape[:2]
-    elif turned or (exif and _turns_sideways(exif)):
-        width, height = height, width
-    return ImageHeader(width, height, plain)
+    if stored.turned is None:
+        image = _read_bgr(path, 1, set(), unscaled=True)
+        return ImageHeader(image.shape[1], image.shape[0], stored.plain, image.itemsize > 1)
+    if stored.deep and depth != FULL_DEPTH:
+        _require_interleaved(stored)
+    if stored.turned or (stored.exif and _turns_sideways(stored.exif)):
+        return ImageHeader(stored.height, stored.width, stored.plain, bool(stored.deep))
+    return ImageHeader(stored.width, stored.height, stored.plain, bool(stored.deep))
 
 
 def _decode(data: bytes, flags: int) -> np.ndarray | None:

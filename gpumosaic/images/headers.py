@@ -5,18 +5,20 @@ import os
 import re
 import struct
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from gpumosaic.images.jpeg import APP1, JPEG_START, MAX_SEGMENTS, read_jpeg_header
+from gpumosaic.images.tiff import BIG_TIFF_STARTS, ORIENTATION_TAG, SHORT, TIFF_STARTS, read_directory, read_tiff_header
+
+if TYPE_CHECKING:
+    from PIL.ImageFile import ImageFile
 
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
+FULL_DEPTH = 16  # bits, the most that a value may have
 
 _EXIF_PREFIX = b"Exif\0\0"
-_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
-_TIFF_STARTS, _SHORT = (b"II*\0", b"MM\0*"), 3
 _TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 7: 1, 9: 4, 10: 8}
-_QUARTER_TURNS = (5, 6, 7, 8)
 _MAX_EXIF_BYTES = 65_527  # what a JPEG segment holds
 _BAD_HEADER = "the image's header is damaged or cut short"
 
@@ -35,6 +37,9 @@ class Stored(NamedTuple):
     turned: bool | None  # whether a quarter turn swaps the sides; None where only decoding tells
     exif: bytes = b""  # as JPEG segments; they overrule `turned`
     plain: bool = False  # DALI is known to give OpenCV's picture
+    deep: bool | None = False  # whether its values have 16 bits; None where only decoding tells
+    interleaved: bool = True  # otherwise OpenCV gives 16-bit values right only when it scales them itself
+    pillow: "type[ImageFile] | None" = None  # the decoder of a format that some versions of OpenCV lack
 
 
 def open_binary(path: str) -> BinaryIO:
@@ -73,9 +78,8 @@ def read_header(file: BinaryIO) -> Stored:
             stored = _webp_header(head)
         elif head.startswith(b"BM"):
             stored = _bmp_header(head)
-        elif head.startswith(_TIFF_STARTS):
-            tags = _tiff_tags(file)
-            stored = Stored(tags[_WIDTH_TAG], tags[_HEIGHT_TAG], tags.get(_ORIENTATION_TAG) in _QUARTER_TURNS)
+        elif head.startswith(TIFF_STARTS + BIG_TIFF_STARTS):
+            stored = _tiff_header(file)
         elif head.startswith(b"P7\n"):
             stored = _pam_header(head + file.read(_MAX_EXIF_BYTES))
         else:
@@ -97,22 +101,22 @@ def _jpeg_header(file: BinaryIO, length: int) -> Stored:
 def _is_sound(exif_segment: bytes) -> bool:
     """Decoders read a damaged block each in its own way, and may then turn the picture differently."""
     prefix, body = exif_segment[4:10], exif_segment[10:]
-    if prefix != _EXIF_PREFIX or not body.startswith(_TIFF_STARTS):
+    if prefix != _EXIF_PREFIX or not body.startswith(TIFF_STARTS):
         return False
     try:
-        order, entries = _tiff_directory(io.BytesIO(body))
+        order, entries, _ = read_directory(io.BytesIO(body))
     except struct.error:
         return False
-    turns = [(kind, count) for tag, kind, count, _ in entries if tag == _ORIENTATION_TAG]
+    turns = [(kind, count) for tag, kind, count, _ in entries if tag == ORIENTATION_TAG]
     for _, kind, count, value in entries:
         size = count * _TYPE_BYTES.get(kind, len(body))
         if not count or (size > 4 and struct.unpack(order + "I", value)[0] + size > len(body)):
             return False
-    return turns in ([], [(_SHORT, 1)])
+    return turns in ([], [(SHORT, 1)])
 
 
 def _png_header(file: BinaryIO, head: bytes, length: int) -> Stored:
-    width, height = struct.unpack_from(">II", head, 16)
+    width, height, bits = struct.unpack_from(">IIB", head, 16)
     position, exif = 8, b""
     animated = False
     for _ in range(MAX_SEGMENTS):
@@ -122,7 +126,7 @@ def _png_header(file: BinaryIO, head: bytes, length: int) -> Stored:
             file.seek(max(position, length - _MAX_EXIF_BYTES))
             tail = file.read()
             late_exif = b"eXIf" in tail
-            return Stored(width, height, None if late_exif or animated else False, exif)
+            return Stored(width, height, None if late_exif or animated else False, exif, deep=bits == FULL_DEPTH)
         if kind == b"eXIf":
             body = _EXIF_PREFIX + file.read(min(size, _MAX_EXIF_BYTES))
             exif = struct.pack(">BBH", 0xFF, APP1, 2 + len(body)) + body
@@ -150,13 +154,25 @@ def _bmp_header(head: bytes) -> Stored:
     return Stored(width, abs(height), False)  # a negative height means rows stored from the top
 
 
+def _tiff_header(file: BinaryIO) -> Stored:
+    tiff = read_tiff_header(file)
+    if tiff.floats or tiff.bits > FULL_DEPTH:
+        kind = "floats" if tiff.floats else "integers"
+        raise ImageError(
+            f"the image holds {tiff.bits}-bit {kind}, and only integers of up to {FULL_DEPTH} bits are read"
+        )
+    if tiff.banded:
+        raise ImageError("the image has several bands or pages, and only one grey or RGB picture is read")
+    return Stored(tiff.width, tiff.height, tiff.turned, deep=tiff.bits == FULL_DEPTH, interleaved=tiff.interleaved)
+
+
 def _pam_header(start: bytes) -> Stored:
     fields = dict(re.findall(rb"^(WIDTH|HEIGHT) +(\d{1,18})", start.partition(b"ENDHDR")[0], re.MULTILINE))
-    return Stored(int(fields[b"WIDTH"]), int(fields[b"HEIGHT"]), None)
+    return Stored(int(fields[b"WIDTH"]), int(fields[b"HEIGHT"]), None, deep=None)
 
 
 def _rare_header(file: BinaryIO) -> Stored:
-    from PIL import AvifImagePlugin, GifImagePlugin, Jpeg2KImagePlugin, PpmImagePlugin, SunImagePlugin, TiffImagePlugin
+    from PIL import AvifImagePlugin, GifImagePlugin, Jpeg2KImagePlugin, PpmImagePlugin, SunImagePlugin
 
     # The plug-ins are called directly because Image.open has a pixel limit of its own, below ours.
     for plugin in (
@@ -164,30 +180,16 @@ def _rare_header(file: BinaryIO) -> Stored:
         PpmImagePlugin.PpmImageFile,
         Jpeg2KImagePlugin.Jpeg2KImageFile,
         SunImagePlugin.SunImageFile,
-        TiffImagePlugin.TiffImageFile,
         AvifImagePlugin.AvifImageFile,
     ):
         file.seek(0)
         try:
-            return Stored(*plugin(file).size, None)
+            width, height = plugin(file).size
         except MemoryError:
             raise
         except Exception:  # each plug-in has its own ways to say "not mine"
             continue
+        if plugin.format in ("GIF", "AVIF"):
+            return Stored(width, height, None, pillow=plugin)
+        return Stored(width, height, None, deep=None)
     raise ImageError("the file is not an image that OpenCV reads")
-
-
-def _tiff_directory(file: BinaryIO) -> tuple[str, list[tuple[int, int, int, bytes]]]:
-    """The byte order, and the first directory's entries: tag, type, count and value."""
-    file.seek(0)
-    head = file.read(8)
-    order = "<" if head.startswith(b"II") else ">"
-    file.seek(struct.unpack_from(order + "I", head, 4)[0])
-    (count,) = struct.unpack(order + "H", file.read(2))
-    return order, [struct.unpack(order + "HHI4s", file.read(12)) for _ in range(count)]
-
-
-def _tiff_tags(file: BinaryIO) -> dict[int, int]:
-    """The first value of each tag, read as an integer."""
-    order, entries = _tiff_directory(file)
-    return {tag: struct.unpack_from(order + ("I" if kind == 4 else "H"), value)[0] for tag, kind, _, value in entries}

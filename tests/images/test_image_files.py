@@ -71,7 +71,7 @@ def test_every_format_gives_rgb_whatever_the_suffix(save, format, mode, options,
     image = read_image(path)
     assert (image.shape, image.dtype, image.flags.c_contiguous) == ((40, 50, 3), np.uint8, True)
     np.testing.assert_allclose(image, np.asarray(picture.convert("RGB"), int), atol=4)
-    assert probe_image(path) == (*SIZE, plain)
+    assert probe_image(path) == (*SIZE, plain, False)
 
 
 def test_sixteen_bits_are_scaled(save):
@@ -257,3 +257,58 @@ def test_trailing_data_may_hold_any_bytes(save):
 def test_a_whole_baseline_jpeg_is_proved_so_without_a_second_full_decode(monkeypatch):
     monkeypatch.setattr(Image.Image, "tobytes", lambda _: pytest.fail("it was decoded in full"))
     assert holds_every_pixel(JPEG)
+
+
+def tiff(values, **tags):
+    """An uncompressed file of (h, w, channels) values, grey unless a tag says otherwise."""
+    height, width, channels = values.shape
+    numbers = {"photometric": 262, "planar": 284, "extra": 338, "format": 339}
+    fields = {256: width, 257: height, 258: 8 * values.itemsize, 262: 1, 273: 8, 277: channels, 279: values.nbytes}
+    fields |= {numbers[name]: value for name, value in tags.items()}
+    entries = b"".join(struct.pack("<HHIH2x", tag, 3, 1, value) for tag, value in sorted(fields.items()))
+    head = struct.pack("<4sI", b"II*\0", 8 + values.nbytes)
+    return head + values.tobytes() + struct.pack("<H", len(fields)) + entries + bytes(4)
+
+
+GREY = noise().convert("L")
+
+
+@pytest.mark.parametrize("function", [read_image, probe_image])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (encode(GREY.convert("F"), "TIFF"), "32-bit floats"),
+        (encode(GREY.convert("F"), "TIFF", big_tiff=True), "32-bit floats"),
+        (tiff(np.zeros((4, 6, 3), np.float16), photometric=2, format=3), "floats"),
+        (encode(GREY.convert("I"), "TIFF"), "32-bit integers"),
+        (encode(GREY, "TIFF", save_all=True, append_images=[GREY]), "bands"),
+        (tiff(np.zeros((4, 6, 2), np.uint8), extra=0), "bands"),
+        (tiff(np.zeros((4, 6, 4), np.uint16)), "bands"),
+        (tiff(np.zeros((4, 6, 5), np.uint8), photometric=2), "bands"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_tiff_that_is_no_plain_picture_says_what_it_is(save, function, content, cause):
+    with pytest.raises(ImageError, match=cause):
+        function(save(content))
+
+
+def test_alpha_and_a_thumbnail_are_no_bands(save):
+    thumbnail = GREY.resize((10, 8))
+    for content in encode(GREY.convert("LA"), "TIFF"), encode(GREY, "TIFF", save_all=True, append_images=[thumbnail]):
+        np.testing.assert_array_equal(read_image(save(content))[:, :, 0], GREY)
+
+
+@pytest.mark.parametrize(("suffix", "channels"), [(".png", 1), (".png", 3), (".tif", 1), (".tif", 3), (".pgm", 1)])
+def test_depth_scales_sixteen_bit_files_and_no_others(save, suffix, channels):
+    values = np.array([[0, 0x0800, 0x0FFF, 0x1000]], np.uint16)[:, :, None].repeat(channels, axis=2)
+    path = save(cv2.imencode(suffix, values)[1].tobytes())
+    assert probe_image(path).deep and read_image(path, depth=12)[0].T.tolist() == [[0, 128, 255, 255]] * 3
+    path = save(cv2.imencode(suffix, (values >> 5).astype(np.uint8))[1].tobytes())
+    assert not probe_image(path).deep and read_image(path, depth=12)[0, :, 0].tolist() == [0, 64, 127, 128]
+
+
+@pytest.mark.parametrize("function", [read_image, probe_image])
+def test_depth_is_refused_where_opencv_would_garble_the_values(save, function):
+    with pytest.raises(ImageError, match="separate colour planes"):
+        function(save(tiff(np.zeros((4, 6, 3), np.uint16), photometric=2, planar=2)), depth=12)
