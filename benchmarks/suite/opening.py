@@ -50,7 +50,8 @@ def write_coco(root: Path, count: int) -> Path:
     names = write_images(root / "train2017", count)
     images = [{"id": i, "file_name": name, "width": WIDTH, "height": HEIGHT} for i, name in enumerate(names)]
     categories = [{"id": index + 1, "name": f"class {index}"} for index in range(CLASSES)]
-    polygon = json.dumps(random.uniform(100, HEIGHT, 2 * POLYGON_POINTS).round(2).tolist())
+    angles = np.linspace(0, 2 * np.pi, POLYGON_POINTS, endpoint=False)
+    oval = (1 + np.column_stack([np.cos(angles), np.sin(angles)])) / 2
     boxes = random.uniform(5, HEIGHT / 2, (round(count * COCO_BOXES_PER_IMAGE), 4)).round(2).tolist()
     owners = random.integers(count, size=len(boxes)).tolist()
     path = root / "annotations" / "instances_train2017.json"
@@ -58,6 +59,7 @@ def write_coco(root: Path, count: int) -> Path:
     with path.open("w") as file:
         file.write(f'{{"images": {json.dumps(images)}, "categories": {json.dumps(categories)}, "annotations": [')
         for index, (owner, box) in enumerate(zip(owners, boxes, strict=True)):
+            polygon = (box[:2] + oval * box[2:]).round(2).ravel().tolist()
             file.write(
                 f'{"," * bool(index)}{{"segmentation": [{polygon}], "area": {box[2] * box[3]}, "iscrowd": 0, '
                 f'"image_id": {owner}, "bbox": {box}, "category_id": {index % CLASSES + 1}, "id": {index}}}'
@@ -67,15 +69,16 @@ def write_coco(root: Path, count: int) -> Path:
 
 
 def index_bytes(data: Dataset) -> int:
-    arrays = sum(value.nbytes for value in vars(data).values() if isinstance(value, np.ndarray))
+    fields = [*vars(data).values(), *(vars(data.outlines).values() if data.outlines else ())]
+    arrays = sum(value.nbytes for value in fields if isinstance(value, np.ndarray))
     tuples = (data.paths, data.image_ids or ())
     return arrays + sum(sys.getsizeof(items) + sum(map(sys.getsizeof, items)) for items in tuples)
 
 
-def open_once(path: Path) -> dict:
+def open_once(path: Path, task: str) -> dict:
     blocks = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     wall, cpu = time.perf_counter(), time.process_time()
-    data = open_dataset(path, progress=False)
+    data = open_dataset(path, task=task, progress=False)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     usage = resource.getrusage(resource.RUSAGE_SELF)
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -96,23 +99,32 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def measure(yolo_images: tuple[int, ...] = (10_000, 100_000), coco_images: tuple[int, ...] = (118_000,)) -> list[dict]:
-    """A row for each dataset's first repeated open that found its files in the page cache.
+def open_until_warm(path: Path, task: str) -> dict:
+    first = in_new_process(open_once, path, task)
+    for _ in range(MOST_OPENS):
+        if (warm := in_new_process(open_once, path, task))["warm"]:
+            break
+    else:
+        print(f"{path.name}, {warm['images']:,} images: the files do not stay in the page cache.", file=sys.stderr)
+    return {**warm, "first_wall_s": first["wall_s"], "file_mb": path.stat().st_size / 1e6}
+
+
+def measure(
+    yolo_images: tuple[int, ...] = (10_000, 100_000),
+    coco_images: tuple[int, ...] = (118_000,),
+    coco_tasks: tuple[str, ...] = ("detect",),
+) -> list[dict]:
+    """A row for each dataset and task: the first repeated open that found its files in the page cache.
 
     `peak_mb` is the whole process's, the interpreter and its imports included.
     """
-    jobs = [("YOLO", write_yolo, count) for count in yolo_images] + [("COCO", write_coco, n) for n in coco_images]
+    jobs = [("YOLO", write_yolo, count, ("detect",)) for count in yolo_images]
+    jobs += [("COCO", write_coco, count, coco_tasks) for count in coco_images]
     rows = []
-    for name, write, count in jobs:
+    for name, write, count, tasks in jobs:
         with tempfile.TemporaryDirectory() as folder:
             path = in_new_process(write, Path(folder), count)
-            first = in_new_process(open_once, path)
-            for _ in range(MOST_OPENS):
-                if (warm := in_new_process(open_once, path))["warm"]:
-                    break
-            else:
-                print(f"{name}, {count:,} images: the files do not stay in the page cache.", file=sys.stderr)
-            rows.append({"format": name, **warm, "first_wall_s": first["wall_s"], "file_mb": path.stat().st_size / 1e6})
+            rows += [{"format": name, "task": task, **open_until_warm(path, task)} for task in tasks]
     return rows
 
 
@@ -120,12 +132,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--yolo", type=int, nargs="*", default=[10_000, 100_000], metavar="IMAGES")
     parser.add_argument("--coco", type=int, nargs="*", default=[118_000], metavar="IMAGES")
+    parser.add_argument("--tasks", nargs="+", default=["detect", "segment"], choices=["detect", "segment", "obb"])
     arguments = parser.parse_args()
-    print("| Format | Images | Boxes | File, MB | First, s | Wall, s | CPU, s | Index, MB | Peak memory, MB |")
-    print("| --- |" + " ---: |" * 8)
-    for row in measure(tuple(arguments.yolo), tuple(arguments.coco)):
+    print("| Format | Task | Images | Boxes | File, MB | First, s | Wall, s | CPU, s | Index, MB | Peak memory, MB |")
+    print("| --- | --- |" + " ---: |" * 8)
+    for row in measure(tuple(arguments.yolo), tuple(arguments.coco), tuple(arguments.tasks)):
         print(
-            "| {format} | {images:,} | {boxes:,} | {file_mb:.0f} | {first_wall_s:.2f} | {wall_s:.2f} | {cpu_s:.2f} "
+            "| {format} | {task} | {images:,} | {boxes:,} | {file_mb:.0f} | {first_wall_s:.2f} | {wall_s:.2f} | {cpu_s:.2f} "
             "| {index_mb:.1f} | {peak_mb:.0f} |".format(**row)
         )
 

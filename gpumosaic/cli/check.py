@@ -14,7 +14,9 @@ import click
 import gpumosaic
 from gpumosaic.datasets import DatasetWarning, Problem, open_dataset
 from gpumosaic.datasets.audit import darknet_problems, decode_problems, describe
-from gpumosaic.datasets.problems import group_by_cause
+from gpumosaic.datasets.geometry.boxes import BOX_FORMATS
+from gpumosaic.datasets.options import TASKS
+from gpumosaic.datasets.problems import group_by_cause, printable
 from gpumosaic.datasets.shapes import demo_dataset
 
 _BAR_LENGTH = 40
@@ -31,11 +33,14 @@ _SPREADS = {
 @click.command()
 @click.argument("data", required=False)
 @click.option("--split", default="train", show_default=True, help="The split to read.")
+@click.option("--task", type=click.Choice(TASKS), help="Which labels to read beside the boxes.  [default: detect]")
+@click.option("--depth", type=int, metavar="BITS", help="How many bits the 16-bit images use.")
+@click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a COCO json's bbox holds.")
 @click.option("--decode", is_flag=True, help="Decode every image, not only its header.")
 @click.option("--cfg", metavar="FILE", help="Also check the dataset against a darknet cfg.")
 @click.option("--unlabelled", is_flag=True, help="Accept a dataset without any box.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every problem.")
-def check(data: str | None, split: str, decode: bool, cfg: str | None, unlabelled: bool, as_json: bool) -> None:
+def check(data: str | None, split: str, decode: bool, cfg: str | None, as_json: bool, **reading: Any) -> None:
     """Show what was read from DATA, and what is wrong in it.
 
     DATA is a data.yaml, a darknet .data file, a COCO json, an image list or a folder; without it, a generated dataset
@@ -44,7 +49,7 @@ def check(data: str | None, split: str, decode: bool, cfg: str | None, unlabelle
     recipe = None if cfg is None else gpumosaic.Darknet.from_cfg(cfg)
     with demo_dataset() if data is None else nullcontext(data) as path, warnings.catch_warnings():
         warnings.simplefilter("ignore", DatasetWarning)
-        dataset = open_dataset(path, split, unlabelled=unlabelled)
+        dataset = open_dataset(path, split, **reading)
         problems = dataset.problems + (decode_problems(dataset) if decode else [])
     if recipe is not None:
         problems += darknet_problems(dataset, str(cfg), recipe.classes, (recipe.width, recipe.height), recipe.max)
@@ -55,7 +60,7 @@ def check(data: str | None, split: str, decode: bool, cfg: str | None, unlabelle
     else:
         lines = [*_contents("Generated shapes" if data is None else data, report), "", *_problems(problems, decode)]
         encoding = sys.stdout.encoding or "utf-8"  # which may lack the letters of a class or file name
-        click.echo("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+        click.echo("\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding))
     click.get_current_context().exit(1 if problems else 0)
 
 
@@ -64,12 +69,20 @@ def _contents(title: str, report: dict[str, Any]) -> Iterator[str]:
     yield "images {images:,}   backgrounds {backgrounds:,}   boxes {boxes:,}".format(**report)
     if not report["boxes"]:
         return
+    if report["outlines"]:
+        yield "outlines: parts {parts:,}   holes {holes:,}   points {points:,}".format(**report["outlines"])
+    if keypoints := report["keypoints"]:
+        yield "keypoints: per object {per_object:,}   labelled {labelled:,}   unlabelled {unlabelled:,}".format(
+            **keypoints
+        )
+        yield f"flip_idx: {keypoints['flip_idx'] or 'none, so no image is mirrored'}"
     yield ""
-    name_width = max(len(class_["name"]) for class_ in report["classes"])
+    names = [printable(class_["name"]) for class_ in report["classes"]]
+    name_width = max(map(len, names))
     most = max(class_["boxes"] for class_ in report["classes"])
     for index, class_ in enumerate(report["classes"]):
         bar = "#" * math.ceil(class_["boxes"] / most * _BAR_LENGTH)
-        yield f"{index:4} {class_['name']:{name_width}} {class_['boxes']:9,} {bar}".rstrip()
+        yield f"{index:4} {names[index]:{name_width}} {class_['boxes']:9,} {bar}".rstrip()
     yield ""
     yield f"{'':16}{'min':>9}{'median':>9}{'max':>9}"
     for key, label in _SPREADS.items():
@@ -90,4 +103,6 @@ def _problems(problems: list[Problem], decoded: bool) -> Iterator[str]:
         if len(group) > _EXAMPLES_PER_CAUSE:
             yield f"  and {len(group) - _EXAMPLES_PER_CAUSE:,} more, which --json lists"
     if not decoded:
-        yield "\n" * bool(problems) + "Only the images' headers were read; --decode reads their pixels too."
+        if problems:
+            yield ""
+        yield "Only the images' headers were read; --decode reads their pixels too."

@@ -6,8 +6,8 @@ import numpy as np
 
 from gpumosaic.datasets.dataset import Dataset
 from gpumosaic.datasets.files import map_files
+from gpumosaic.datasets.instances import owners_of
 from gpumosaic.datasets.problems import Problem
-from gpumosaic.images.decoding import read_image
 from gpumosaic.images.headers import ImageError
 
 _SIZE_EDGES_PX = (32, 96)  # COCO's small, medium and large, by the root of a box's area
@@ -20,6 +20,7 @@ def describe(data: Dataset) -> dict[str, Any]:
     small, medium, large = np.bincount(np.digitize(np.sqrt(sides.prod(axis=1)), _SIZE_EDGES_PX), minlength=3).tolist()
     per_class = np.bincount(data.classes, minlength=len(data.names)).tolist()
     return {
+        "task": data.task,
         "images": len(data),
         "backgrounds": int((counts == 0).sum()),
         "boxes": len(data.boxes),
@@ -30,7 +31,25 @@ def describe(data: Dataset) -> dict[str, Any]:
         "box_width": _spread(sides[:, 0]),
         "box_height": _spread(sides[:, 1]),
         "box_sizes": {"small": small, "medium": medium, "large": large},
+        "outlines": _outlines(data),
+        "keypoints": _keypoints(data),
     }
+
+
+def _outlines(data: Dataset) -> dict[str, int] | None:
+    if (outlines := data.outlines) is None:
+        return None
+    holes = int(outlines.holes.sum())
+    return {"parts": len(outlines.holes) - holes, "holes": holes, "points": len(outlines.points)}
+
+
+def _keypoints(data: Dataset) -> dict[str, Any] | None:
+    if data.keypoints is None:
+        return None
+    flags = data.keypoints[:, :, 2]
+    labelled = int(np.count_nonzero(flags))
+    counts = {"per_object": flags.shape[1], "labelled": labelled, "unlabelled": flags.size - labelled}
+    return {**counts, "flip_idx": None if data.flip_idx is None else list(data.flip_idx)}
 
 
 def _spread(values: np.ndarray) -> dict[str, float] | None:
@@ -43,14 +62,16 @@ def _spread(values: np.ndarray) -> dict[str, float] | None:
 def decode_problems(data: Dataset, progress: bool | None = None) -> list[Problem]:
     """Decode every image, to find those whose header is sound but whose pixels are not."""
 
+    index_of = {path: index for index, path in enumerate(data.paths)}
+
     def attempt(path: str) -> Problem | None:
         try:
-            read_image(path, reduction=8)  # reads every byte of a JPEG all the same
+            data.read(index_of[path], reduction=8)  # reads every byte of a JPEG all the same
         except ImageError as error:
             return Problem(path, str(error), remedy="The loader will do without it: replace it, or remove it.")
         return None
 
-    return list(filter(None, map_files(attempt, list(dict.fromkeys(data.paths)), "Decoding", progress)))
+    return list(filter(None, map_files(attempt, list(index_of), "Decoding", progress)))
 
 
 def darknet_problems(
@@ -59,7 +80,7 @@ def darknet_problems(
     """What a network with a cfg's `classes`, input size and `max` cannot take from the dataset."""
     problems = []
     counts = np.diff(data.box_starts)
-    owners = np.repeat(np.arange(len(data)), counts)
+    owners = owners_of(data.box_starts)
     if classes is not None:
         if classes != len(data.names):
             remedy = "Set classes in each [yolo] section, and filters in the layer before it."

@@ -6,17 +6,22 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpumosaic.datasets.instances import Instances, starts_from_counts, take_runs
+from gpumosaic.arguments import number
+from gpumosaic.datasets.geometry.boxes import BoxFormat
+from gpumosaic.datasets.instances import Instances, owners_of, starts_from_counts, take_runs
+from gpumosaic.datasets.names import class_numbers
+from gpumosaic.datasets.options import Options, Task
 from gpumosaic.datasets.problems import Problem
-from gpumosaic.images.decoding import FULL_DEPTH, read_image
+from gpumosaic.images.decoding import read_image
+from gpumosaic.images.headers import FULL_DEPTH
 
-BoxFormat = Literal["cxcywh", "xyxy", "xywh"]
-Record = tuple[str | os.PathLike[str], ArrayLike, ArrayLike]
+PathLike = str | os.PathLike[str]
+Record = tuple[PathLike, ArrayLike, ArrayLike] | tuple[PathLike, ArrayLike | None, ArrayLike, Any]
 
 
 class Sample(NamedTuple):
@@ -42,7 +47,6 @@ class Dataset(Instances):
     problems: list[Problem] = field(default_factory=list)
     image_ids: Sequence[int | str] | None = None  # COCO's, per image
     category_ids: Sequence[int | str | None] | None = None  # COCO's, per class; None for a class that the json lacks
-    polygons: int = 0  # YOLO rows that were read as their bounding boxes
     listing: str | None = None  # as `fingerprint`, but by name alone and with the images that were left out
 
     @staticmethod
@@ -50,19 +54,35 @@ class Dataset(Instances):
         records: Iterable[Record],
         names: Sequence[str] | None = None,
         *,
+        task: Task = "detect",
         box_format: BoxFormat = "cxcywh",
         pixels: bool = False,
+        flip_idx: Sequence[int] | None = None,
+        kpt_shape: Sequence[int] | None = None,
+        depth: int | None = None,
         strict: bool = False,
         unlabelled: bool = False,
         progress: bool | None = None,
     ) -> "Dataset":
-        """Build a dataset from `(image path, boxes (k, 4), classes (k,))` triples, checked as any file would be.
+        """Build a dataset from `(image path, boxes (k, 4), classes (k,))` records, checked as any file would be.
 
-        Boxes are fractions of the image, or pixels with `pixels=True`. A class is a number, or one of `names`.
+        Coordinates are fractions of the image, or pixels with `pixels=True`. A class is a number, or one of `names`.
+        The other tasks take a fourth item. For "pose" it is the keypoints, (k, K, 2 or 3). For "segment" and "obb" it
+        has each object's outline: (n, 2) points, a list of such parts, or a run-length mask; `boxes` may then be None.
         """
-        from gpumosaic.datasets.formats.records import read_records  # the readers import this module
+        from gpumosaic.datasets.opening import open_records  # the readers import this module
 
-        return read_records(records, names, box_format, pixels, strict, unlabelled, progress)
+        options = Options.of(
+            task=task,
+            box_format=box_format,
+            kpt_shape=kpt_shape,
+            flip_idx=flip_idx,
+            depth=depth,
+            strict=strict,
+            unlabelled=unlabelled,
+            progress=progress,
+        )
+        return open_records(records, names, pixels, options)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -117,6 +137,32 @@ class Dataset(Instances):
         if kept.shape != self.classes.shape or (kept.size and kept.dtype != bool):
             raise ValueError(f"keep_boxes takes {len(self.classes)} booleans, one per box")
         return self.take(np.flatnonzero(kept), starts_from_counts(kept)[self.box_starts])
+
+    def keep_classes(self, classes: Iterable[str | int]) -> "Dataset":
+        """The same images with only the objects of these classes, which are numbered from 0 in the order given."""
+        chosen = class_numbers(classes, self.names)
+        new_numbers = np.full(len(self.names), -1, np.int32)
+        new_numbers[chosen] = np.arange(len(chosen))
+        kept = self.keep_boxes(new_numbers[self.classes] >= 0)
+        return replace(
+            kept,
+            classes=new_numbers[kept.classes],
+            names=[self.names[class_] for class_ in chosen],
+            category_ids=None if self.category_ids is None else [self.category_ids[class_] for class_ in chosen],
+        )
+
+    def repeat_factors(self, threshold: float) -> np.ndarray:
+        """(n,) LVIS's weight of each image: the root of `threshold` over the share of images with its rarest class.
+
+        It is never under 1, so only classes in less than that share of the images raise it.
+        """
+        threshold = number("threshold", threshold, 0, 1)
+        pairs = np.unique(owners_of(self.box_starts) * len(self.names) + self.classes)
+        images, classes = np.divmod(pairs, max(len(self.names), 1))
+        shares = np.bincount(classes)[classes] / max(len(self), 1)
+        factors = np.ones(len(self))
+        np.maximum.at(factors, images, np.sqrt(threshold / shares))
+        return factors
 
 
 def digest_of(paths: Sequence[str], more: bytes = b"") -> str:

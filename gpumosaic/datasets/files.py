@@ -18,6 +18,7 @@ from gpumosaic.datasets.problems import Problem
 from gpumosaic.errors import DatasetError
 from gpumosaic.images.headers import open_binary
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # HEIC, DNG and JPEG XL cannot be decoded; they are listed so that they are reported and not passed over.
@@ -26,7 +27,9 @@ IMAGE_SUFFIXES = frozenset(
     | {".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".pam", ".ras", ".sr", ".heic", ".heif", ".dng", ".jxl"}
 )
 IMAGE_FOLDERS = ("jpegimages", "images")
+ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "xml", "labels")
 _LITTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+_SNIFFED_BYTES = 1 << 16
 _FILES_PER_CHUNK = 256
 _SLOW_FILE_SECONDS = 0.0005
 _READER_THREADS = 16
@@ -63,6 +66,26 @@ def join(folder: str | Path, entry: str) -> str:
 
 def first_existing(candidates: Iterable[str]) -> str | None:
     return next(filter(os.path.exists, candidates), None)
+
+
+def tails(entry: str) -> list[str]:
+    """What is left of a path from another machine as its leading folders are dropped, the longest first."""
+    parts = [part for part in entry.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def spread_sample(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Evenly spaced items, since a dataset may change along its length."""
+    return items[:: len(items) // most + 1]
+
+
+def head_holds(path: Path, *words: bytes) -> bool:
+    """Whether one of the words is near the start of the file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_SNIFFED_BYTES)
+    return any(word in head for word in words)
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:

@@ -1,6 +1,6 @@
 """The table of objects: a box for each, with further columns and optional geometry."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -26,6 +26,11 @@ def take_runs(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.nd
     return members, new_starts
 
 
+def join_runs(starts: Sequence[np.ndarray]) -> np.ndarray:
+    """The starts of several lists of runs, laid end to end."""
+    return starts_from_counts(np.concatenate([np.diff(each) for each in starts]))
+
+
 @dataclass(frozen=True)
 class Outlines:
     """B objects have R rings, which have P points. A ring's last point joins its first.
@@ -37,6 +42,21 @@ class Outlines:
     point_starts: np.ndarray  # (R + 1,) int64
     holes: np.ndarray  # (R,) bool
     points: np.ndarray  # (P, 2) float32, C-contiguous: x, y as fractions of the image, perhaps outside 0..1
+
+    @staticmethod
+    def join(parts: Sequence["Outlines"]) -> "Outlines":
+        """The objects of each part in turn."""
+        return Outlines(
+            join_runs([part.ring_starts for part in parts]),
+            join_runs([part.point_starts for part in parts]),
+            np.concatenate([part.holes for part in parts]),
+            np.concatenate([part.points for part in parts]),
+        )
+
+    def rings_of(self, row: int) -> list[tuple[np.ndarray, bool]]:
+        """The (n, 2) points of each ring of one object, with whether it is a hole."""
+        rings = range(self.ring_starts[row], self.ring_starts[row + 1])
+        return [(self.points[self.point_starts[r] : self.point_starts[r + 1]], bool(self.holes[r])) for r in rings]
 
     def take(self, rows: np.ndarray) -> "Outlines":
         """The outlines of the objects at `rows`."""
@@ -56,6 +76,24 @@ class Instances:
     extra_columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # (B, ...) each
     outlines: Outlines | None = None
     keypoints: np.ndarray | None = None  # (B, K, 3) float32 x, y within 0..1, and v: 0 where there is none
+
+    @staticmethod
+    def join(parts: Sequence["Instances"]) -> "Instances":
+        """The images of each part in turn, with the columns and geometry that every part with objects has."""
+        filled = [part for part in parts if len(part.boxes)] or parts[:1]
+        shared = [name for name in filled[0].columns if all(name in part.columns for part in filled)]
+        columns = {name: np.concatenate([part.columns[name] for part in filled]) for name in shared}
+        outlines = [part.outlines for part in filled if part.outlines is not None]
+        keypoints = [part.keypoints for part in filled if part.keypoints is not None]
+        return Instances(
+            box_starts=join_runs([part.box_starts for part in parts]),
+            boxes=np.concatenate([part.boxes for part in filled]),
+            classes=columns.pop("classes"),
+            track_ids=columns.pop("track_ids"),
+            extra_columns=columns,
+            outlines=Outlines.join(outlines) if len(outlines) == len(filled) else None,
+            keypoints=np.concatenate(keypoints) if len(keypoints) == len(filled) else None,
+        )
 
     @property
     def columns(self) -> dict[str, np.ndarray]:

@@ -1,13 +1,16 @@
 """Class names, from a list, a mapping or a text file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 
+from gpumosaic.arguments import ArgumentError
 from gpumosaic.datasets.files import read_text
 from gpumosaic.datasets.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from gpumosaic.datasets.problems import quote
 from gpumosaic.errors import DatasetError
 
+Names = Sequence[str] | Mapping[int, str]
 NAMES_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
 
 
@@ -30,6 +33,25 @@ def as_names(names: object, source: str | Path) -> list[str]:
     if "" in texts:
         raise DatasetError(f"{source}: the name of class {texts.index('')} is blank. Name it.")
     return texts
+
+
+def class_numbers(classes: Iterable[str | int], names: list[str]) -> list[int]:
+    """The numbers of different classes, each given by its name or its number."""
+    if isinstance(classes, str) or not isinstance(classes, Iterable):
+        raise ArgumentError("classes", "a list of class names or numbers", classes)
+    numbers = []
+    for class_ in classes:
+        if isinstance(class_, str) and names.count(class_) > 1:
+            raise ArgumentError("a class", "given by its number where two have its name", class_)
+        if isinstance(class_, str) and class_ in names:
+            numbers.append(names.index(class_))
+        elif isinstance(class_, Integral) and not isinstance(class_, bool) and 0 <= int(class_) < len(names):
+            numbers.append(int(class_))
+        else:
+            raise ArgumentError("a class", f"one of {quote(names, 200)}, or a number in 0..{len(names) - 1}", class_)
+    if not numbers or len(set(numbers)) < len(numbers):
+        raise ArgumentError("classes", "one or more classes, each given once", classes)
+    return numbers
 
 
 def read_names(path: str | Path) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 _CAUSES_IN_SUMMARY = 5
+_NEXT_LINE = "\n  "
 # Control characters, line separators, the marks that reorder text, and the surrogates that stand for stray bytes.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -12,6 +13,11 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 def printable(text: str) -> str:
     """A name from a user's files, with escapes in place of what a terminal would obey or could not be sent."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def printable_message(message: str) -> str:
+    """As `printable`, for a message that may end in a summary, whose lines stay lines."""
+    return _NEXT_LINE.join(map(printable, message.split(_NEXT_LINE)))
 
 
 class DatasetWarning(UserWarning):
@@ -50,11 +56,11 @@ def summarise(problems: Iterable[Problem]) -> str:
     """An indented line for each of the commonest causes, with its count and an example. Each line starts with \\n."""
     groups = list(group_by_cause(problems).values())
     lines = [
-        f"\n  {group[0]}" + (f" [and {len(group) - 1:,} more like it]" if len(group) > 1 else "")
+        f"{_NEXT_LINE}{group[0]}" + (f" [and {len(group) - 1:,} more like it]" if len(group) > 1 else "")
         for group in groups[:_CAUSES_IN_SUMMARY]
     ]
     if others := sum(map(len, groups[_CAUSES_IN_SUMMARY:])):
-        lines.append(f"\n  [and {others:,} with other causes]")
+        lines.append(f"{_NEXT_LINE}[and {others:,} with other causes]")
     return "".join(lines)
 
 

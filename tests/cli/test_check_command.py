@@ -1,7 +1,8 @@
 import json
 
 from click.testing import CliRunner
-from dataset_files import JPEG, ROW, write, yolo
+from dataset_files import JPEG, ROW, YAML, coco, encode, image, write, yolo
+from PIL import Image
 
 from gpumosaic.cli.check import check
 
@@ -50,3 +51,23 @@ def test_cfg_shows_what_its_network_cannot_take(tmp_path):
     assert result.exit_code == 1
     for words in ("another number of classes", "outside the cfg's 0..0", "max=2", "under a pixel"):
         assert words in result.output
+
+
+def test_names_and_paths_cannot_steer_the_terminal(tmp_path):
+    name = "\x1b]0;title\x07cat\nProblems: 7\udce9"
+    path = write(tmp_path, {"a.jpg": JPEG, "set.json": coco([image(8, "\x1b[2J.jpg")], categories=[(9, name)])})
+    output = run(path / "set.json").output
+    assert "\\x1b]0;title\\x07cat\\nProblems: 7\\udce9" in output and "\\x1b[2J.jpg" in output and "\x1b" not in output
+
+
+def test_task_adds_its_counts(tmp_path):
+    path = yolo(tmp_path, a="0 0.1 0.1 0.5 0.1 0.3 0.6")
+    assert "outlines: parts 1   holes 0   points 3" in run(path, "--task", "segment").output
+    yolo(tmp_path, YAML + "kpt_shape: [2, 3]", a="0 0.5 0.5 0.2 0.2 0.5 0.5 2 0 0 0")
+    output = run(path, "--task", "pose").output
+    assert "per object 2   labelled 1   unlabelled 1" in output and "flip_idx: none" in output
+
+
+def test_depth_opens_a_dark_dataset(tmp_path):
+    write(tmp_path, {"a.png": encode(Image.new("I;16", (50, 40), 4000), "PNG"), "a.txt": ROW})
+    assert run(tmp_path, "--depth", 12, "--decode").exit_code == 0

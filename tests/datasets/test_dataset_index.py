@@ -156,3 +156,9 @@ def test_demo_dataset_is_seeded_and_temporary():
     with demo_dataset(2) as first, demo_dataset(2) as second:
         np.testing.assert_array_equal(open_dataset(first, "val").boxes, open_dataset(second, "val").boxes)
     assert not first.parent.exists()
+
+
+def test_messages_hold_no_control_characters(tmp_path):
+    assert str(Problem("a\n\x1b\udce9é.jpg", "it is bad")) == "a\\n\\x1b\\udce9é.jpg: it is bad."
+    with pytest.raises(DatasetError, match=r"\\x1b\[2J"):
+        open_dataset(yolo(tmp_path, 'train: "\\e[2J"', a=ROW))

@@ -1,25 +1,9 @@
 import numpy as np
 import pytest
-from dataset_files import BOX, JPEG, messages, read, stems, write
+from dataset_files import BOX, JPEG, item, messages, read, stems, voc, write, xml
 
-from gpumosaic.datasets import open_dataset
+from gpumosaic.datasets import MissingSplit, open_dataset
 from gpumosaic.errors import DatasetError
-
-
-def item(name="dog", corners=(20, 12, 30, 28), extra=""):
-    box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(*corners)
-    return f"<object>{extra}<name> {name} </name><bndbox>{box}</bndbox></object>\n"
-
-
-def xml(*items, size=(50, 40), filename="stale.jpg"):
-    head = "<filename>{}</filename><size><width>{}</width><height>{}</height></size>".format(filename, *size)
-    return f"<annotation>{head}\n{''.join(items or [item()])}</annotation>"
-
-
-def voc(root, **annotations):
-    for stem, content in annotations.items():
-        write(root, {f"JPEGImages/{stem}.jpg": JPEG, f"Annotations/{stem}.xml": content})
-    return root
 
 
 @pytest.mark.parametrize(
@@ -74,8 +58,28 @@ def test_split_folders_number_classes_alike(tmp_path):
         assert (data.names, data.classes.tolist()) == (["cat", "dog"], [1])
 
 
-def test_validating_on_every_image_is_reported(tmp_path):
-    assert "no ImageSets" in messages(read(voc(tmp_path, a=xml()), "val"))
+@pytest.mark.parametrize("split", ["val", "test", "banana"])
+def test_folder_without_lists_is_only_the_default_split(tmp_path, split):
+    assert len(open_dataset(voc(tmp_path / "a" / "set", a=xml()), strict=True)) == 1
+    with pytest.raises(MissingSplit, match=f"no split '{split}'"):
+        open_dataset(tmp_path / "a" / "set", split)
+
+
+def test_lists_for_each_class_give_the_splits(tmp_path):
+    voc(tmp_path, **{"a 1": xml(), "b": xml(), "c": xml()})
+    lists = {"hot_dog_train": "b.jpg -1\na 1.jpg 1", "cat_train": "b.jpg  1", "cat_val": "c.jpg 1"}
+    write(tmp_path, {f"ImageSets/Main/{name}.txt": lines for name, lines in lists.items()})
+    assert [stems(open_dataset(tmp_path, split, strict=True)) for split in ("train", "val")] == [["a 1", "b"], ["c"]]
+    with pytest.raises(MissingSplit, match="It has: train, val"):
+        open_dataset(tmp_path, "test")
+
+
+def test_turned_box_gives_its_hull_or_its_corners(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"
+    voc(tmp_path, a=xml(item(extra=turn.format(90.0)), item(extra=turn.format(0.0))))
+    np.testing.assert_allclose(open_dataset(tmp_path, strict=True).boxes, [[0.5, 0.5, 0.32, 0.25], BOX], atol=1e-6)
+    corners = open_dataset(tmp_path, task="obb", strict=True).outlines.points * (50, 40)
+    np.testing.assert_allclose(corners[:5], [[33, 15], [33, 25], [17, 25], [17, 15], [20, 12]], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from dataset_files import BOX, JPEG, ROW, YAML, messages, read, stems, write, yolo
 
-from gpumosaic.datasets import open_dataset
+from gpumosaic.datasets import MissingSplit, open_dataset
 from gpumosaic.errors import DatasetError
 
 
@@ -50,7 +50,7 @@ def test_folder_layouts_give_the_training_image_with_its_box(tmp_path, files):
     ids=" ".join,
 )
 def test_missing_split_is_not_replaced_by_another(tmp_path, files):
-    with pytest.raises(DatasetError, match="no split 'val'"):
+    with pytest.raises(MissingSplit, match="no split 'val'"):
         open_dataset(write(tmp_path, files), "val")
 
 
@@ -80,7 +80,13 @@ def test_orphan_label_is_reported(tmp_path):
 def test_folder_with_misplaced_labels_is_reported(tmp_path):
     write(tmp_path, pair("day/images/a.jpg", "day/labels/a.txt") | pair("night/images/a.jpg", "night/lables/a.txt"))
     data = read([tmp_path / "day/images", tmp_path / "night/images"], "val", names={1: "dog", 0: "cat"})
-    assert data.names == ["cat", "dog"] and "night/images: no image in the folder has a label" in messages(data)
+    assert data.names == ["cat", "dog"] and len(data) == 1 and "night/lables/a.txt: the image is left" in messages(data)
+
+
+def test_folder_without_any_label_is_reported(tmp_path):
+    write(tmp_path, pair("day/images/a.jpg", "day/labels/a.txt") | {"night/images/a.jpg": JPEG})
+    data = read([tmp_path / "day/images", tmp_path / "night/images"])
+    assert len(data) == 2 and "night/images: no image in the folder has a label" in messages(data)
 
 
 def test_linked_folders_are_followed_once_and_loops_end(tmp_path):
@@ -144,6 +150,14 @@ def test_yaml_names_stay_as_written(tmp_path):
         "path: .\ntrain: images/train",
         "path: images\ntrain: train",
         "path: /content/datasets/pets\ntrain: images/train",
+        "Train: images/train\nValidation: images/val",
+        "default: images/train",
+        "train: [images/train/a.jpg]",
+        "train: /content/drive/pets/images/train",
+        "train: C:\\data\\pets\\images\\train",
+        "train: datasets/set/images/train",
+        "path: /home/someone/images\ntrain: train",
+        "names: [cat, dog]",
         "\ufefftrain: images/train\r\nnc: 2\r\n",
     ],
 )
@@ -157,6 +171,11 @@ def test_yaml_paths_are_found_from_the_yaml(tmp_path, yaml):
         ("", "expected keys"),
         ("train: [images", "not valid"),
         ("train: images/spring", "spring"),
+        ("train: /elsewhere/spring/images", "spring"),
+        ("train: [/day/images/train, /night/images/train]", "day"),
+        ("day: images/train\nnames: [cat]", "It has: day"),
+        ("epochs: 3", "no split"),
+        (YAML + "channels: 5", "multispectral"),
         ("train: {a: b}", "must be a folder"),
         ("train: " + "[" * 5000, "not valid"),
         (YAML + "nc: 3", "nc is 3"),
@@ -200,6 +219,31 @@ def test_darknet_data_gives_both_splits_and_the_names(tmp_path, folder):
     path = write(tmp_path / "set" / folder, files) / "obj.data"
     assert [stems(open_dataset(path, split, strict=True)) for split in ("train", "val")] == [["a"], ["b"]]
     assert open_dataset(path.parent).names == ["cat", "dog"]
+
+
+def test_absent_image_is_reported_once_where_it_should_be(tmp_path):
+    files = {"obj.data": "train = data/train.txt", "train.txt": "data/img/a.jpg\ndata/img/b.jpg", "img/b.txt": ROW}
+    data = read(write(tmp_path / "data", files | pair("img/a.jpg", "img/a.txt")))
+    assert [(p.path, p.cause) for p in data.problems] == [(str(tmp_path / "data/img/b.jpg"), "the image is missing")]
+
+
+def test_list_from_another_machine_finds_its_images(tmp_path):
+    files = pair("obj/a.jpg", "obj/a.txt") | {"b.jpg": JPEG, "train.txt": "/content/obj/a.jpg\nD:\\other\\b.jpg"}
+    data = read(write(tmp_path, files) / "train.txt")
+    assert stems(data) == ["a"] and "b.jpg: the image is missing" in messages(data)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"obj.data": "Train = x.txt\nValid = y.txt", "x.txt": "a.jpg", "y.txt": "b.jpg"},
+        {"Train.txt": "a.jpg", "VALIDATION.txt": "b.jpg"},
+    ],
+    ids=" ".join,
+)
+def test_splits_are_found_in_any_letter_case(tmp_path, files):
+    write(tmp_path, files | pair("a.jpg", "a.txt") | pair("b.jpg", "b.txt"))
+    assert [stems(open_dataset(tmp_path, split)) for split in (None, "TRAIN", "val")] == [["a"], ["a"], ["b"]]
 
 
 def test_darknet_data_opens_without_its_names_file(tmp_path):

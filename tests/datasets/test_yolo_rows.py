@@ -199,7 +199,7 @@ def test_real_outlines_anywhere_in_the_image_are_polygons(tmp_path, corners):
     points = np.exp(2j * np.pi * angles) * random.uniform(0.8, 1, (300, corners))
     outline = np.stack([points.real, points.imag], axis=-1) * random.uniform(0.02, 0.2, (300, 1, 2))
     table = (outline + random.uniform(0.2, 0.8, (300, 1, 2))).reshape(300, -1)
-    assert open_dataset(yolo(tmp_path, a=rows(table)), strict=True).polygons == 300
+    assert open_dataset(yolo(tmp_path, a=rows(table)), strict=True).outlines.holes.shape == (300,)
 
 
 def test_keypoints_with_confidences_are_not_polygons(tmp_path):

@@ -32,7 +32,7 @@ def write(root, files):
     for name, content in files.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, dict):
+        if isinstance(content, dict | list):
             content = json.dumps(content)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return root
@@ -46,6 +46,42 @@ def yolo(root, yaml=YAML, **labels):
         if label is not None:
             files[f"labels/train/{stem}.txt"] = label
     return write(root, files) / "data.yaml"
+
+
+def item(name="dog", corners=(20, 12, 30, 28), extra=""):
+    box = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(*corners)
+    return f"<object>{extra}<name> {name} </name><bndbox>{box}</bndbox></object>\n"
+
+
+def xml(*items, size=(50, 40), filename="stale.jpg"):
+    head = "<filename>{}</filename><size><width>{}</width><height>{}</height></size>".format(filename, *size)
+    return f"<annotation>{head}\n{''.join(items or [item()])}</annotation>"
+
+
+def voc(root, **annotations):
+    for stem, content in annotations.items():
+        write(root, {f"JPEGImages/{stem}.jpg": JPEG, f"Annotations/{stem}.xml": content})
+    return root
+
+
+def image(id_, name, **fields):
+    return {"id": id_, "file_name": name, "width": 50, "height": 40, **fields}
+
+
+def annotation(**fields):
+    return {"image_id": 7, "category_id": 9, "bbox": [20, 12, 10, 16], "segmentation": [[1, 2, 3, 4]], **fields}
+
+
+def coco(images=(), annotations=(), categories=((9, "dog"), (2, "cat"))):
+    return {
+        "images": [image(7, "a.jpg"), *images],
+        "annotations": [annotation(), *annotations],
+        "categories": [{"id": id_, "name": name} for id_, name in categories],
+    }
+
+
+def beside_images(root, content):
+    return write(root, {"a.jpg": JPEG, "b.jpg": JPEG, "set.json": content}) / "set.json"
 
 
 def read(*arguments, **options):

@@ -1,73 +1,61 @@
 """The last step of every reader: a Draft is checked against the real images and becomes a Dataset."""
 
-import warnings
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from gpumosaic.datasets.checks.box_checks import CLASS, IMAGE, ROW_LENGTH, check_boxes
-from gpumosaic.datasets.checks.draft import Draft
-from gpumosaic.datasets.checks.tracks import first_track_ids
+from gpumosaic.datasets.checks.box_checks import check_boxes
+from gpumosaic.datasets.checks.draft import CLASS, Draft
+from gpumosaic.datasets.checks.image_checks import check_depth, leave_out_resized, probe_images
+from gpumosaic.datasets.checks.keypoint_checks import check_keypoints, gather_keypoints
+from gpumosaic.datasets.checks.outline_checks import check_outlines, complete_outlines
+from gpumosaic.datasets.checks.rows import Rows
+from gpumosaic.datasets.checks.tracks import track_ids
 from gpumosaic.datasets.dataset import Dataset, digest_of
-from gpumosaic.datasets.files import map_files
-from gpumosaic.datasets.instances import starts_from_counts
+from gpumosaic.datasets.instances import Instances, Outlines, starts_from_counts
 from gpumosaic.datasets.limits import MAX_BOXES_PER_IMAGE
 from gpumosaic.datasets.names import numbered_names
-from gpumosaic.datasets.problems import DatasetWarning, Problem, summarise
+from gpumosaic.datasets.options import OUTLINE_TASKS
+from gpumosaic.datasets.problems import Problem, summarise
 from gpumosaic.errors import DatasetError
-from gpumosaic.images.decoding import ImageHeader, probe_image
-from gpumosaic.images.headers import ImageError
-
-_NO_HEADER = ImageHeader(0, 0, plain=False)
 
 
-def assemble(draft: Draft, stacklevel: int) -> Dataset:
-    """Leave out what is bad, refuse what is unusable, and warn once at the caller's `stacklevel` about the rest."""
-    headers = _probe_images(draft)
-    sizes, plain = headers[:, :2], headers[:, 2].astype(bool)
+def assemble(draft: Draft) -> Dataset:
+    """Leave out what is bad, and refuse what is unusable."""
+    sizes, plain, deep = probe_images(draft)
     usable = sizes[:, 0] > 0
-    _leave_out_resized(draft, sizes, usable)
-
-    rows = np.frombuffer(draft.rows).reshape(-1, ROW_LENGTH)
-    images = rows[:, IMAGE].astype(np.intp)
-    row_counts = np.bincount(images, minlength=len(usable))
-    for image in np.flatnonzero(usable & (row_counts > MAX_BOXES_PER_IMAGE)):
+    leave_out_resized(draft, sizes, usable)
+    rows = Rows(draft, sizes)
+    for image in np.flatnonzero(usable & (np.bincount(rows.images, minlength=len(usable)) > MAX_BOXES_PER_IMAGE)):
         usable[image] = False
         draft.report(too_many_boxes(draft.label_files[image]))
-    order = np.argsort(images, kind="stable")
-    order = order[usable[images[order]]]
-    rows, images = rows[order], images[order]
-    good, boxes = check_boxes(draft, rows, sizes)
+    rows.good &= usable[rows.images]
 
-    counts = np.bincount(images[good], minlength=len(usable))
+    order = np.argsort(rows.images, kind="stable")
+    with np.errstate(invalid="ignore", over="ignore", divide="ignore"):  # bad rows go through the arithmetic too
+        every_row = _checked_objects(rows, order)
+    counts = np.bincount(rows.images[rows.good], minlength=len(usable))
     _leave_out_false_backgrounds(draft, counts, usable)
-    _refuse_if_unusable(draft, usable, good)
+    _refuse_if_unusable(draft, usable, rows.good)
+    objects = every_row.take(order[rows.good[order]], starts_from_counts(counts[usable]))
 
-    index_in_file = np.arange(len(rows)) - np.searchsorted(images, images)
-    classes = rows[good, CLASS].astype(np.int32)
+    depths = check_depth(draft, deep & usable)
     kept = np.flatnonzero(usable).tolist()
-    data = Dataset(
+    return Dataset(
+        **vars(objects),
         paths=tuple(draft.paths[image] for image in kept),
         sizes=sizes[usable],
-        box_starts=starts_from_counts(counts[usable]),
-        boxes=boxes[good],
-        classes=classes,
-        track_ids=(first_track_ids(draft.label_files)[images] + index_in_file)[good].astype(np.int32),
-        names=numbered_names(classes.max(initial=-1) + 1) if draft.names is None else draft.names,
+        names=numbered_names(objects.classes.max(initial=-1) + 1) if draft.names is None else draft.names,
         plain=plain[usable],
+        task=draft.options.task or "detect",
+        flip_idx=None if objects.keypoints is None else draft.options.flip_idx,
+        depths=None if depths is None else depths[usable],
         problems=sorted(draft.problems, key=lambda problem: (problem.path, problem.line or 0)),
         image_ids=None if draft.image_ids is None else tuple(draft.image_ids[image] for image in kept),
         category_ids=draft.category_ids,
-        polygons=draft.polygons,
         listing=digest_of(draft.listed or draft.paths),
     )
-    if data.problems:
-        warnings.warn(
-            f"{draft.source}: opened {len(data):,} images with {len(classes):,} boxes. Problems found: "
-            f"{len(data.problems):,}; `gpumosaic check` and `data.problems` list them.{summarise(data.problems)}",
-            DatasetWarning,
-            stacklevel=stacklevel + 1,
-        )
-    return data
 
 
 def too_many_boxes(label_file: str) -> Problem:
@@ -75,42 +63,30 @@ def too_many_boxes(label_file: str) -> Problem:
     return Problem(label_file, cause, remedy="Cut it into tiles.")
 
 
-def _probe_images(draft: Draft) -> np.ndarray:
-    """(n, 3) int32 width, height, plain; zeros for a file that is no image."""
+def _checked_objects(rows: Rows, by_image: np.ndarray) -> Instances:
+    """Every row in the order of reading, as the objects of one image. `rows.good` then tells which to take."""
+    draft, task = rows.draft, rows.draft.options.task
+    outlines = check_outlines(rows) if draft.objects.ring_rows or task in OUTLINE_TASKS else None
+    keypoints = gather_keypoints(rows, draft.kpt_shape()) if task == "pose" else None
+    boxes = check_boxes(rows, _geometry_of(outlines if task in OUTLINE_TASKS else None, keypoints))
+    if keypoints is not None:
+        check_keypoints(rows, keypoints)
+    objects = Instances(
+        box_starts=np.array([0, len(rows)]),
+        boxes=boxes,
+        classes=rows.table[:, CLASS].astype(np.int32),
+        track_ids=track_ids(draft.label_files, rows.images, by_image),
+        extra_columns={name: np.array(values) for name, values in draft.objects.columns.items()},
+        keypoints=keypoints,
+    )
+    return objects if outlines is None else replace(objects, outlines=complete_outlines(rows, outlines, boxes))
 
-    def probe(path: str) -> ImageHeader | Problem:
-        try:
-            return probe_image(path)
-        except ImageError as error:
-            return Problem(path, str(error), remedy="It is left out: replace it, or remove it from the dataset.")
 
-    headers = []
-    for header in map_files(probe, draft.paths, "Images", draft.progress):
-        if isinstance(header, Problem):
-            draft.report(header)
-            header = _NO_HEADER
-        headers.append(header)
-    return np.array(headers, np.int32).reshape(-1, 3)
-
-
-def _leave_out_resized(draft: Draft, sizes: np.ndarray, usable: np.ndarray) -> None:
-    """Nothing tells whether the pixel boxes of such an image refer to the stated size or to the real one."""
-    stated = np.array(draft.stated_sizes, np.float64).reshape(-1, 2)
-    for image in np.flatnonzero(usable & (stated > 0).all(axis=1) & (stated != sizes).any(axis=1)):
-        usable[image] = False
-        turned = (stated[image, ::-1] == sizes[image]).all()
-        draft.report(
-            Problem(
-                draft.paths[image],
-                "the image is left out: its size is not the one that its labels state",
-                remedy="Mend the stated size, or drop the EXIF turn if the boxes were drawn without it."
-                if turned
-                else "Mend the stated size, and scale the boxes too if the image was resized.",
-                detail="it is {} x {}, but {} says {:g} x {:g}".format(
-                    *sizes[image], draft.shared_label_file or draft.label_files[image], *stated[image]
-                ),
-            )
-        )
+def _geometry_of(outlines: Outlines | None, keypoints: np.ndarray | None) -> Callable[[int], bytes] | None:
+    """What tells apart two objects with the same box, such as two bars that cross."""
+    if outlines is not None:
+        return lambda row: b"".join(ring.tobytes() for ring, _ in outlines.rings_of(row))
+    return None if keypoints is None else lambda row: keypoints[row].tobytes()
 
 
 def _leave_out_false_backgrounds(draft: Draft, counts: np.ndarray, usable: np.ndarray) -> None:
@@ -125,9 +101,15 @@ def _refuse_if_unusable(draft: Draft, usable: np.ndarray, good: np.ndarray) -> N
     if not usable.any():
         state = "no image is usable." if draft.problems else "no image was found. Check the path and the split."
         raise DatasetError(f"{draft.source}: {state}{summarise(draft.problems)}")
-    if not good.any() and not draft.unlabelled:
-        raise DatasetError(
-            f"{draft.source}: no usable label was found for any of the {usable.sum():,} images. Check where the labels "
-            "are (YOLO's lie beside the images, or in 'labels' where those are in 'images'), or pass unlabelled=True "
-            f"if there are none.{summarise(draft.problems)}"
-        )
+    if good.any() or draft.options.unlabelled:
+        return
+    remedy = (
+        "Those that were found are left out:"
+        if draft.damaged or len(good) or len(draft.listed or ()) > len(draft.paths)
+        else "Check where the labels are (YOLO's lie beside the images, or in 'labels' where those are in 'images'), "
+        "or pass unlabelled=True if there are none."
+    )
+    raise DatasetError(
+        f"{draft.source}: no usable label was found for any of the {usable.sum():,} images. "
+        f"{remedy}{summarise(draft.problems)}"
+    )

@@ -1,115 +1,131 @@
 """The reader of a COCO json."""
 
-import codecs
-import json
 from collections import Counter
-from math import isfinite
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from gpumosaic.datasets.checks.draft import Draft
-from gpumosaic.datasets.files import files_in, first_existing, join, read_bytes, read_text
-from gpumosaic.datasets.formats.splits import SPELLINGS, spellings, split_folders, split_in, without_split
-from gpumosaic.datasets.limits import MAX_CLASSES, MAX_JSON_BYTES
+from gpumosaic.arguments import ArgumentError
+from gpumosaic.datasets.checks.draft import Draft, Notation
+from gpumosaic.datasets.formats.coco_boxes import box_format_of
+from gpumosaic.datasets.formats.coco_classes import number_categories
+from gpumosaic.datasets.formats.coco_file import Annotation, Category, Coco, Image, ShapedAnnotation, load
+from gpumosaic.datasets.formats.coco_images import add_images
+from gpumosaic.datasets.formats.segmentation import BAD_OUTLINE, add_outlined_row, add_turned_row
+from gpumosaic.datasets.keypoints import as_kpt_shape, flip_idx_of
+from gpumosaic.datasets.options import OUTLINE_TASKS
 from gpumosaic.datasets.problems import Problem, quote
 from gpumosaic.errors import DatasetError
 
-_IMAGES_TO_LOCATE = 100
 _CROWD = (1, "1", "true", "True")  # True equals 1
 _NO_CROWD = (0, None, "0", "false", "False", "")
-
-
-# Only the fields named here are ever built, which keeps polygons out of memory. They are untyped so that one bad
-# record is reported, where a type would refuse the file.
-class _Image(msgspec.Struct, gc=False):
-    id: Any = None
-    file_name: Any = None
-    coco_url: Any = None  # LVIS has no file_name
-    width: Any = None
-    height: Any = None
-
-    def __post_init__(self) -> None:
-        self.id = _whole(self.id)
-
-
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: Any = None
-    category_id: Any = None
-    bbox: Any = None
-    iscrowd: Any = 0
-
-
-class _Category(msgspec.Struct):
-    id: Any
-    name: str | int
-
-    def __post_init__(self) -> None:
-        self.id = _whole(self.id)
-        if not isinstance(self.id, int | str):
-            raise ValueError("a category's id must be a whole number or a string")
-
-
-class _Categories(msgspec.Struct):
-    categories: list[_Category] = []
-
-
-class _Coco(_Categories, kw_only=True):
-    images: list[_Image | None]
-    annotations: list[_Annotation | None] | None = None
-
-
-Document = TypeVar("Document", bound=msgspec.Struct)
+_KEYPOINT_VALUES = 3
+_ANNOTATIONS_TO_JUDGE = 1000
 
 
 def read_coco(draft: Draft, path: Path) -> None:
-    coco = _load(path, _Coco)
-    draft.box_format, draft.pixels = "xywh", True
-    draft.shared_label_file, draft.row_word = str(path), "annotation number"
-    class_of = _number_categories(draft, path, coco.categories)
-    image_of = _add_images(draft, path, [image or _Image() for image in coco.images])
-    add_row = draft.rows.fromlist
-    for place, annotation in enumerate(coco.annotations or [], 1):
-        annotation = annotation or _Annotation()  # a null is reported as a record with nothing in it
+    boxes_only = draft.options.task in (None, "detect")
+    coco: Coco[Any] = load(path, Coco[Annotation] if boxes_only else Coco[ShapedAnnotation])
+    draft.notation = Notation("xywh", pixels=True, row_word="annotation number", shared_label_file=str(path))
+    class_of = number_categories(draft, path, coco.categories)
+    image_of = add_images(draft, path, [image or Image() for image in coco.images])
+    annotations = coco.annotations or []
+    keypoint_counts = _settle_keypoints(draft, coco, class_of) if draft.options.task == "pose" else {}
+    reader = _Reader(draft, image_of, class_of, keypoint_counts)
+    add_row = draft.objects.rows.fromlist
+    for place, annotation in enumerate(annotations, 1):
+        annotation = annotation or ShapedAnnotation()  # a null is reported as a record with nothing in it
+        # Nearly every box is ordinary, and takes this quick way.
+        if boxes_only and annotation.iscrowd == 0 and not (annotation.attributes and annotation.rotation):
+            try:
+                x, y, width, height = annotation.bbox
+                if (image := image_of[annotation.image_id]) is not None:
+                    add_row([image, place, class_of[annotation.category_id], x, y, width, height])
+                continue
+            except (KeyError, TypeError, ValueError, OverflowError):
+                pass
+        reader.add(place, annotation)
+    del coco, annotations  # judging the boxes may parse the file again
+    draft.notation = replace(draft.notation, box_format=draft.options.box_format or box_format_of(draft, path))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    draft: Draft
+    image_of: dict[Any, int | None]  # None for an image that was reported
+    class_of: dict[Any, int]
+    keypoint_counts: dict[int, int]  # by class, where its category names them
+
+    def add(self, place: int, annotation: ShapedAnnotation) -> None:
+        """Add any annotation that is an object, or report it. The geometry is looked at only if the task needs it."""
+        draft = self.draft
+        if annotation.iscrowd in _CROWD or (image := self._image(place, annotation)) is None:
+            return
         if annotation.iscrowd not in _NO_CROWD:
-            if annotation.iscrowd not in _CROWD:
-                _add_odd_annotation(draft, place, annotation, image_of, class_of)
-            continue
+            draft.reject_row(image, place, "iscrowd is neither 0 nor 1", "Mend it.", quote(annotation.iscrowd))
+            return
         try:
-            image = image_of[annotation.image_id]
-            x, y, width, height = annotation.bbox
-            if image is not None:
-                add_row([image, place, class_of[annotation.category_id], x, y, width, height])
-        except (KeyError, TypeError, ValueError, OverflowError):
-            _add_odd_annotation(draft, place, annotation, image_of, class_of)
+            class_ = _look_up(self.class_of, annotation.category_id)
+        except KeyError:
+            detail = f"category_id {quote(annotation.category_id)}"
+            draft.reject_row(image, place, "the category is not among the classes", "Add it, or mend the id.", detail)
+            return
+        if draft.options.task in OUTLINE_TASKS:
+            self._add_outlined(image, place, class_, annotation)
+        elif draft.options.task == "pose":
+            self._add_posed(image, place, class_, annotation)
+        else:
+            self._add_box(image, place, class_, annotation)
 
-
-def _load(path: Path, shape: type[Document]) -> Document:
-    try:
+    def _image(self, place: int, annotation: Annotation) -> int | None:
         try:
-            return msgspec.json.decode(read_bytes(path, MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8), type=shape)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            pass
-        # Python's own parser is slower, but it reads the NaN that Python writes, and it gives the line of a fault.
-        return msgspec.convert(json.loads(read_text(path, MAX_JSON_BYTES), object_hook=_drop_polygons), shape)
-    except json.JSONDecodeError as error:
-        remedy = "If it is cut short, download or export it again."
-        raise DatasetError(f"{path}:{error.lineno}: the json is not valid: {error.msg}. {remedy}") from error
-    except (msgspec.ValidationError, ValueError, RecursionError) as error:
-        raise DatasetError(
-            f"{path}: this is not a COCO json of images, annotations and categories: {error}."
-        ) from error
+            return _look_up(self.image_of, annotation.image_id)
+        except KeyError:
+            notation = self.draft.notation
+            detail = f"{notation.row_word} {place}: image_id {quote(annotation.image_id)}"
+            cause = "the annotation belongs to no image"
+            self.draft.report(Problem(str(notation.shared_label_file), cause, remedy="List its image.", detail=detail))
+            return None
 
+    def _add_box(self, image: int, place: int, class_: int, annotation: Annotation) -> bool:
+        try:
+            x, y, width, height = msgspec.convert(annotation.bbox, tuple[float, float, float, float], strict=False)
+        except msgspec.ValidationError:
+            remedy = "Write [x, y, width, height] in pixels."
+            self.draft.reject_row(image, place, "the bbox is not four numbers", remedy, quote(annotation.bbox))
+            return False
+        degrees, centred = annotation.rotation, (x + width / 2, y + height / 2, width, height)
+        if degrees is None or not add_turned_row(self.draft, image, place, class_, centred, degrees):
+            self.draft.objects.rows.fromlist([image, place, class_, x, y, width, height])
+        return True
 
-def _whole(id_: object) -> object:
-    """A data frame turns 7 into 7.0."""
-    return int(id_) if isinstance(id_, float) and id_.is_integer() else id_
+    def _add_outlined(self, image: int, place: int, class_: int, annotation: ShapedAnnotation) -> None:
+        try:
+            outline = annotation.outline()
+        except ValueError as error:
+            remedy = "Write each polygon as [x1, y1, x2, y2, x3, y3, ...] in pixels."
+            self.draft.reject_row(image, place, BAD_OUTLINE, remedy, str(error))
+            return
+        if not add_outlined_row(self.draft, image, place, class_, outline):
+            self._add_box(image, place, class_, annotation)
 
-
-def _drop_polygons(record: dict[str, Any]) -> dict[str, Any]:
-    record.pop("segmentation", None)
-    return record
+    def _add_posed(self, image: int, place: int, class_: int, annotation: ShapedAnnotation) -> None:
+        """An object without keypoints is ordinary in COCO. A category with fewer than the others is padded."""
+        most = self.draft.kpt_shape()[0]
+        count = min(self.keypoint_counts.get(class_, most), most)
+        try:
+            values = annotation.keypoint_values()
+            if len(values) not in (0, count * _KEYPOINT_VALUES):
+                raise ValueError(f"it has {len(values)} values")
+        except ValueError as error:
+            cause = f"the keypoints are not {count} times x, y, v"
+            self.draft.reject_row(image, place, cause, "Mend them, or the category's keypoints.", str(error))
+            return
+        if self._add_box(image, place, class_, annotation):
+            self.draft.objects.add_keypoints(values + [0] * (most * _KEYPOINT_VALUES - len(values)))
 
 
 def _look_up(table: dict[Any, Any], key: object) -> Any:
@@ -121,137 +137,34 @@ def _look_up(table: dict[Any, Any], key: object) -> Any:
     raise KeyError(key)
 
 
-def _add_odd_annotation(
-    draft: Draft, place: int, annotation: _Annotation, image_of: dict[Any, int | None], class_of: dict[Any, int]
-) -> None:
+def _settle_keypoints(draft: Draft, coco: Coco[ShapedAnnotation], class_of: dict[Any, int]) -> dict[int, int]:
+    """Fill in `kpt_shape` and `flip_idx`. Return the number of keypoints of each class that names them."""
+    layouts = {class_of[c.id]: names for c in coco.categories if c.id in class_of and (names := _keypoint_names(c))}
+    options = draft.options
+    count = options.kpt_shape[0] if options.kpt_shape else max(map(len, layouts.values()), default=0)
+    count = count or _usual_keypoint_count(coco.annotations or [])
+    if not count:
+        raise DatasetError(f"{draft.source}: task='pose' needs keypoints, and the json has none.")
+    # One flip_idx serves all classes, so they must agree on it.
+    flips = {flip_idx_of(names) if len(names) == count else None for names in layouts.values()}
+    flip_idx = options.flip_idx or (flips.pop() if len(flips) == 1 else None)
     try:
-        image = _look_up(image_of, annotation.image_id)
-    except KeyError:
-        detail = f"{draft.row_word} {place}: image_id {quote(annotation.image_id)}"
-        cause = "the annotation belongs to no image"
-        draft.report(Problem(str(draft.shared_label_file), cause, remedy="List its image.", detail=detail))
-        return
-    if image is None:
-        return
-    if annotation.iscrowd not in _NO_CROWD:
-        draft.reject_row(image, place, "iscrowd is neither 0 nor 1", "Mend it.", quote(annotation.iscrowd))
-        return
-    try:
-        class_ = _look_up(class_of, annotation.category_id)
-        box = msgspec.convert(annotation.bbox, tuple[float, float, float, float], strict=False)
-    except KeyError:
-        detail = f"category_id {quote(annotation.category_id)}"
-        draft.reject_row(image, place, "the category is not among the classes", "Add it, or mend the id.", detail)
-    except msgspec.ValidationError:
-        remedy = "Write [x, y, width, height] in pixels."
-        draft.reject_row(image, place, "the bbox is not four numbers", remedy, quote(annotation.bbox))
-    else:
-        draft.rows.fromlist([image, place, class_, *box])
+        draft.options = replace(options, kpt_shape=as_kpt_shape([count, _KEYPOINT_VALUES]), flip_idx=flip_idx)
+    except ArgumentError as error:
+        raise DatasetError(f"{draft.source}: {error}") from error
+    return {class_: len(names) for class_, names in layouts.items()}
 
 
-def _number_categories(draft: Draft, path: Path, categories: list[_Category]) -> dict[Any, int]:
-    """Set the names and return each id's class. The other splits count too, since one may lack a category."""
-    if repeated := [id_ for id_, count in Counter(category.id for category in categories).items() if count > 1]:
-        raise DatasetError(f"{path}: two categories have the id {quote(repeated[0])}. Give each its own.")
-    own = _ids_by_name(categories)
-    if draft.names is None:
-        keys: dict[tuple[str, int], object] = {}
-        for member in _family(path):
-            try:
-                keys |= own if member == path else _ids_by_name(_load(member, _Categories).categories)
-            except DatasetError:
-                cause = "this split cannot be read, so its categories are not counted"
-                draft.report(Problem(str(member), cause, remedy="Mend it: the class numbers may then change."))
-        order = list(keys)
-    else:
-        order = _keys(draft.names)
-    if len(order) > MAX_CLASSES:
-        raise DatasetError(f"{path}: the categories are over the limit of {MAX_CLASSES:,} classes.")
-    draft.names = [name for name, _ in order]
-    draft.category_ids = [own.get(key) for key in order]
-    return {id_: class_ for class_, id_ in enumerate(draft.category_ids) if id_ is not None}
+def _keypoint_names(category: Category) -> list[str]:
+    return list(map(str, category.keypoints)) if isinstance(category.keypoints, list) else []
 
 
-def _keys(names: list[str]) -> list[tuple[str, int]]:
-    """Each name with its count so far: Roboflow may give a group and a class the same name."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for name in names:
-        keys.append((name, seen[name]))
-        seen[name] += 1
-    return keys
-
-
-def _ids_by_name(categories: list[_Category]) -> dict[tuple[str, int], int | str]:
-    ordered = sorted(categories, key=lambda c: (0, c.id, "") if isinstance(c.id, int) else (1, len(c.id), c.id))
-    return dict(zip(_keys([str(c.name).strip() for c in ordered]), (c.id for c in ordered), strict=True))
-
-
-def _family(path: Path) -> list[Path]:
-    """The json and its other splits, train first: instances_val.json by name, or valid/x.json by folder."""
-    members = {path}
-    if split_in(path.name):
-        pattern = without_split(path.name)
-        members.update(file for file in files_in(path.parent, ".json") if without_split(file.name) == pattern)
-    elif split_in(path.parent.name):
-        members.update(filter(Path.is_file, (folder / path.name for folder in split_folders(path.parent.parent))))
-    rank = {split: index for index, split in enumerate(SPELLINGS)}
-    return sorted(members, key=lambda file: (rank.get(split_in(f"{file.parent.name}/{file.name}") or "", 0), file))
-
-
-def _add_images(draft: Draft, path: Path, images: list[_Image]) -> dict[Any, int | None]:
-    """Return each id's number in the draft, or None for an image that was reported."""
-    entries = [_file_name(image) for image in images]
-    folder = _image_folder(path, [entry for entry in entries if entry])
-    id_counts = Counter(image.id for image in images if isinstance(image.id, int | str))
-    name_counts = Counter(entries)
-    image_of: dict[Any, int | None] = dict.fromkeys(id_counts)
-    draft.image_ids = []
-    for place, (image, entry) in enumerate(zip(images, entries, strict=True), 1):
-        if not entry or not isinstance(image.id, int | str):
-            fault = "it has no id or no file_name"
-        elif id_counts[image.id] > 1:
-            fault = "another image has the same id"
-        elif name_counts[entry] > 1:
-            fault = "another image has the same file_name"
-        else:
-            size = _side(image.width), _side(image.height)
-            image_of[image.id] = draft.add_image(join(folder, entry), stated_size=size)
-            draft.image_ids.append(image.id)
-            continue
-        detail = f"image number {place}: id {quote(image.id)}, {quote(entry, 200)}"
-        draft.report(Problem(str(path), f"the image is left out: {fault}", None, "Give each its own.", detail))
-    return image_of
-
-
-def _file_name(image: _Image) -> str | None:
-    if isinstance(image.file_name, str):
-        return image.file_name
-    return "/".join(image.coco_url.split("/")[-2:]) if isinstance(image.coco_url, str) else None
-
-
-def _side(value: Any) -> float:
-    try:
-        return float(value) if isfinite(float(value)) else 0
-    except (TypeError, ValueError, OverflowError):
-        return 0
-
-
-def _image_folder(path: Path, entries: list[str]) -> Path:
-    """The usual place that holds most of the images. A split's own folder comes first, as splits may share names."""
-    here, above = path.parent, path.parent.parent
-    subsets = [path.stem.rpartition("_")[2], path.stem.partition("_")[2], path.stem]
-    if split := split_in(path.stem):
-        subsets += spellings(split)
-    general = [here, here / "images", above / "images", here / "data", above, here / "JPEGImages", above / "JPEGImages"]
-    parents = [above, above / "images", here, here / "images"]
-    named = [parent / name / inner for name in filter(None, subsets) for parent in parents for inner in ("", "images")]
-    places = [place for place in dict.fromkeys([*named, *general]) if place.is_dir()]
-    sample = entries[:: len(entries) // _IMAGES_TO_LOCATE + 1]
-    hits = [sum(first_existing([join(place, entry)]) is not None for entry in sample) for place in places]
-    if sample and not any(hits):
-        raise DatasetError(
-            f"{path}: the images, such as {sample[0]}, are in none of {', '.join(map(str, places))}. "
-            "Put them in one of these folders, or link to them from there."
-        )
-    return places[hits.index(max(hits))]
+def _usual_keypoint_count(annotations: list[ShapedAnnotation | None]) -> int:
+    counts: Counter[int] = Counter()
+    for annotation in filter(None, annotations):
+        with suppress(ValueError):
+            if values := annotation.keypoint_values():
+                counts[len(values) // _KEYPOINT_VALUES] += 1
+        if counts.total() == _ANNOTATIONS_TO_JUDGE:
+            break
+    return max(counts, key=counts.__getitem__, default=0)

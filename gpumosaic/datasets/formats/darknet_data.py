@@ -5,8 +5,9 @@ from pathlib import Path
 
 from gpumosaic.datasets.checks.draft import Draft
 from gpumosaic.datasets.files import read_text
-from gpumosaic.datasets.formats.splits import missing_split, spellings, split_in
-from gpumosaic.datasets.formats.yolo import locate, read_yolo
+from gpumosaic.datasets.formats.image_lists import locate
+from gpumosaic.datasets.formats.splits import missing_split, split_in, stored_as
+from gpumosaic.datasets.formats.yolo import read_yolo
 from gpumosaic.datasets.limits import MAX_SETTINGS_BYTES
 from gpumosaic.datasets.names import read_names, settle_names
 from gpumosaic.datasets.problems import Problem
@@ -16,7 +17,7 @@ from gpumosaic.errors import DatasetError
 def read_darknet_data(draft: Draft, path: Path, split: str) -> None:
     settings = _load(path)
     bases = [path.parent, path.parent.parent]
-    key = next((key for key in spellings(split) if key in settings), None)
+    key = stored_as(split, settings)
     if key is None:
         raise missing_split(path, split, filter(split_in, settings))
     image_list = Path(locate(settings[key], bases))

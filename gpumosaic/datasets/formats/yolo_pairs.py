@@ -13,17 +13,24 @@ from gpumosaic.datasets.names import NAMES_FILES
 _NOT_LABELS = ("readme", "license", "licence", "notes", "labels.txt", *NAMES_FILES)
 
 
-def labels_folder(image_folder: str | Path) -> Path | None:
-    """The folder's twin, where the last 'images' (or darknet's 'JPEGImages') of its path is 'labels'."""
+def around_images(image_folder: str | Path) -> tuple[Path, Path] | None:
+    """What comes before and after the last 'images' (or darknet's 'JPEGImages') of a path."""
     parts = Path(image_folder).parts
     for depth in reversed(range(1, len(parts))):
         if parts[depth].lower() in IMAGE_FOLDERS:
-            parent = Path(*parts[:depth])
-            labels = parent / "labels"
-            if not labels.is_dir() and os.access(parent, os.R_OK):
-                labels = subfolder(parent, "labels") or labels
-            return labels.joinpath(*parts[depth + 1 :])
+            return Path(*parts[:depth]), Path(*parts[depth + 1 :])
     return None
+
+
+def labels_folder(image_folder: str | Path) -> Path | None:
+    """The folder's twin, where the last 'images' of its path is 'labels'."""
+    if not (around := around_images(image_folder)):
+        return None
+    parent, below = around
+    labels = parent / "labels"
+    if not labels.is_dir() and os.access(parent, os.R_OK):
+        labels = subfolder(parent, "labels") or labels
+    return labels / below
 
 
 def pair_labels(images: Sequence[str]) -> list[str | None]:

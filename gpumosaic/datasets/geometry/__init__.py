@@ -1,0 +1,1 @@
+"""The ways in which labels give a shape, as corners and rings."""
