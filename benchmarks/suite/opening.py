@@ -138,8 +138,8 @@ def main() -> None:
     print("| --- | --- |" + " ---: |" * 8)
     for row in measure(tuple(arguments.yolo), tuple(arguments.coco), tuple(arguments.tasks)):
         print(
-            "| {format} | {task} | {images:,} | {boxes:,} | {file_mb:.0f} | {first_wall_s:.2f} | {wall_s:.2f} | {cpu_s:.2f} "
-            "| {index_mb:.1f} | {peak_mb:.0f} |".format(**row)
+            "| {format} | {task} | {images:,} | {boxes:,} | {file_mb:.0f} | {first_wall_s:.2f} | {wall_s:.2f} "
+            "| {cpu_s:.2f} | {index_mb:.1f} | {peak_mb:.0f} |".format(**row)
         )
 
 

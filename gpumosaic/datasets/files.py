@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -61,7 +62,10 @@ def is_image(path: str) -> bool:
 
 def join(folder: str | Path, entry: str) -> str:
     """The place of a path that was written in a file, perhaps on Windows."""
-    return os.path.normpath(os.path.join(folder, entry.replace("\\", "/")))
+    entry = entry.replace("\\", "/")
+    may_be_absolute = entry.startswith("/") or ":" in entry or str(folder) == os.sep
+    # os.path.join alone would take a twentieth of the time of opening a COCO json.
+    return os.path.normpath(os.path.join(folder, entry) if may_be_absolute else f"{folder}/{entry}")
 
 
 def first_existing(candidates: Iterable[str]) -> str | None:
@@ -120,7 +124,7 @@ def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
         return []
     except OSError as error:
         raise FileFault(Problem(str(folder), f"the folder cannot be read: {error.strerror}")) from error
-    return sorted(visible, key=lambda entry: entry.name)
+    return sorted(visible, key=attrgetter("name"))
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:

@@ -90,6 +90,11 @@ def test_images_of_an_unread_format_open_as_unlabelled(tmp_path):
     assert len(open_dataset(write(tmp_path, {"a.jpg": JPEG, "a.json": LABELME}), unlabelled=True, strict=True)) == 1
 
 
+def test_accepting_no_labels_loses_none_that_can_be_read(tmp_path):
+    images = voc(tmp_path, a=xml()) / "JPEGImages"
+    assert open_dataset([images], names=["cat", "dog"], unlabelled=True, strict=True).classes.tolist() == [1]
+
+
 def test_list_of_paths_reads_each_in_its_own_format(tmp_path):
     write(tmp_path / "yolo", {"a.jpg": JPEG, "a.txt": ROW, "classes.txt": "emu\ndog"})
     voc(tmp_path / "devkit" / "VOC2007", b=xml(item("dog"), item("ant")))

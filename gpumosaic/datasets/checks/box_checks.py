@@ -59,6 +59,8 @@ def _check_classes(rows: Rows) -> None:
 
 def _overhanging(rows: Rows, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """An outline may leave its image, as oriented boxes often do, but only so far."""
+    if not rows.outlined.any():
+        return rows.outlined
     return rows.outlined & _either((low < -MAX_OVERHANG) | (high > 1 + MAX_OVERHANG))
 
 

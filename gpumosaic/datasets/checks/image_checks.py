@@ -1,6 +1,7 @@
 """The checks of a draft's image files."""
 
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ def probe_images(draft: Draft) -> Headers:
             draft.report(header)
             header = _NO_HEADER
         headers.append(header)
-    table = np.array(headers, np.int32).reshape(-1, len(_NO_HEADER))
+    table = np.fromiter(chain.from_iterable(headers), np.int32).reshape(-1, len(_NO_HEADER))
     return Headers(table[:, :2], table[:, 2].astype(bool), table[:, 3].astype(bool))
 
 

@@ -12,6 +12,7 @@ from gpumosaic.datasets.geometry.run_lengths import Rings, RunLengths, trace
 from gpumosaic.datasets.instances import Outlines, starts_from_counts
 from gpumosaic.datasets.limits import MAX_POINTS_PER_OBJECT
 from gpumosaic.datasets.options import OUTLINE_TASKS
+from gpumosaic.datasets.problems import summarise
 from gpumosaic.errors import DatasetError
 
 _THINNEST = 4e-6  # of the image: what rounding to six decimals makes of a straight line
@@ -54,6 +55,7 @@ def complete_outlines(rows: Rows, outlines: Outlines, boxes: np.ndarray) -> Outl
         raise DatasetError(
             f"{rows.draft.source}: task={task!r} needs {wanted}, and no usable one was found among the labels. "
             "Export them in that form, or leave the task out to train on the boxes."
+            f"{summarise(rows.draft.problems)}"
         )
     else:
         rows.report(~rows.outlined, "the object has a box but no outline", "Its box stands in: draw its outline.")

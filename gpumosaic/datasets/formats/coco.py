@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from gpumosaic.arguments import ArgumentError
 from gpumosaic.datasets.checks.draft import Draft, Notation
 from gpumosaic.datasets.formats.coco_boxes import box_format_of
 from gpumosaic.datasets.formats.coco_classes import number_categories
 from gpumosaic.datasets.formats.coco_file import Annotation, Category, Coco, Image, ShapedAnnotation, load
 from gpumosaic.datasets.formats.coco_images import add_images
-from gpumosaic.datasets.formats.segmentation import BAD_OUTLINE, add_outlined_row, add_turned_row
+from gpumosaic.datasets.formats.segmentation import BAD_OUTLINE, MALFORMED, add_outlined_row, add_turned_row
 from gpumosaic.datasets.keypoints import as_kpt_shape, flip_idx_of
 from gpumosaic.datasets.options import OUTLINE_TASKS
 from gpumosaic.datasets.problems import Problem, quote
@@ -32,12 +30,13 @@ def read_coco(draft: Draft, path: Path) -> None:
     draft.notation = Notation("xywh", pixels=True, row_word="annotation number", shared_label_file=str(path))
     class_of = number_categories(draft, path, coco.categories)
     image_of = add_images(draft, path, [image or Image() for image in coco.images])
-    annotations = coco.annotations or []
+    annotations: list[Any] = coco.annotations or []
     keypoint_counts = _settle_keypoints(draft, coco, class_of) if draft.options.task == "pose" else {}
     reader = _Reader(draft, image_of, class_of, keypoint_counts)
     add_row = draft.objects.rows.fromlist
-    for place, annotation in enumerate(annotations, 1):
-        annotation = annotation or ShapedAnnotation()  # a null is reported as a record with nothing in it
+    nothing: Any = ShapedAnnotation()  # a null is reported as a record with nothing in it
+    for place, record in enumerate(annotations, 1):
+        annotation = record or nothing
         # Nearly every box is ordinary, and takes this quick way.
         if boxes_only and annotation.iscrowd == 0 and not (annotation.attributes and annotation.rotation):
             try:
@@ -92,8 +91,8 @@ class _Reader:
 
     def _add_box(self, image: int, place: int, class_: int, annotation: Annotation) -> bool:
         try:
-            x, y, width, height = msgspec.convert(annotation.bbox, tuple[float, float, float, float], strict=False)
-        except msgspec.ValidationError:
+            x, y, width, height = map(float, annotation.bbox if isinstance(annotation.bbox, tuple) else ())
+        except MALFORMED:
             remedy = "Write [x, y, width, height] in pixels."
             self.draft.reject_row(image, place, "the bbox is not four numbers", remedy, quote(annotation.bbox))
             return False
@@ -105,7 +104,7 @@ class _Reader:
     def _add_outlined(self, image: int, place: int, class_: int, annotation: ShapedAnnotation) -> None:
         try:
             outline = annotation.outline()
-        except ValueError as error:
+        except MALFORMED as error:
             remedy = "Write each polygon as [x1, y1, x2, y2, x3, y3, ...] in pixels."
             self.draft.reject_row(image, place, BAD_OUTLINE, remedy, str(error))
             return
@@ -120,7 +119,7 @@ class _Reader:
             values = annotation.keypoint_values()
             if len(values) not in (0, count * _KEYPOINT_VALUES):
                 raise ValueError(f"it has {len(values)} values")
-        except ValueError as error:
+        except MALFORMED as error:
             cause = f"the keypoints are not {count} times x, y, v"
             self.draft.reject_row(image, place, cause, "Mend them, or the category's keypoints.", str(error))
             return
@@ -162,7 +161,7 @@ def _keypoint_names(category: Category) -> list[str]:
 def _usual_keypoint_count(annotations: list[ShapedAnnotation | None]) -> int:
     counts: Counter[int] = Counter()
     for annotation in filter(None, annotations):
-        with suppress(ValueError):
+        with suppress(*MALFORMED):
             if values := annotation.keypoint_values():
                 counts[len(values) // _KEYPOINT_VALUES] += 1
         if counts.total() == _ANNOTATIONS_TO_JUDGE:

@@ -9,6 +9,7 @@ import numpy as np
 from gpumosaic.datasets.checks.draft import BOX, IMAGE, PLACE, ROW_LENGTH, Draft
 from gpumosaic.datasets.files import spread_sample
 from gpumosaic.datasets.formats.coco_file import Coco, ShapedAnnotation, as_number, load
+from gpumosaic.datasets.formats.segmentation import MALFORMED
 from gpumosaic.datasets.geometry.boxes import BoxFormat, as_corners
 from gpumosaic.datasets.geometry.run_lengths import RunLengths, trace
 from gpumosaic.errors import DatasetError
@@ -76,7 +77,7 @@ def _fit(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def _hull(annotation: ShapedAnnotation) -> list[float]:
     """NaN where there is no usable outline."""
-    with suppress(ValueError, OverflowError):
+    with suppress(*MALFORMED):
         outline = annotation.outline()
         if not isinstance(outline, RunLengths):
             points = np.concatenate(outline).reshape(-1, 2)

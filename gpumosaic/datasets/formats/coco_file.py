@@ -40,9 +40,10 @@ class _Attributes(msgspec.Struct, gc=False):
 class Annotation(msgspec.Struct, gc=False):
     image_id: Any = None
     category_id: Any = None
-    bbox: Any = None
+    # Any value fits. An array becomes a tuple, which the garbage collector soon stops visiting.
+    bbox: tuple[Any, ...] | dict[str, Any] | str | int | float | bool | None = None
     iscrowd: Any = 0
-    attributes: _Attributes | list[Any] | str | float | bool | None = None
+    attributes: _Attributes | list[Any] | str | int | float | bool | None = None
 
     @property
     def rotation(self) -> float | None:
@@ -59,7 +60,7 @@ class ShapedAnnotation(Annotation, gc=False):
     bbox_mode: Any = None  # detectron2's
 
     def outline(self) -> Segmentation:
-        """Raises ValueError for one that is malformed."""
+        """Raises one of MALFORMED for a bad one."""
         parts: Any = _decode_segmentation(self.segmentation) or []
         if isinstance(parts, RunLengths):
             return parts
@@ -69,7 +70,7 @@ class ShapedAnnotation(Annotation, gc=False):
         return as_segmentation([parts] if float in kinds else parts)
 
     def keypoint_values(self) -> list[float]:
-        """Raises ValueError for a list that is malformed."""
+        """Raises one of MALFORMED for a bad list."""
         return [float("nan") if value is None else value for value in _decode_keypoints(self.keypoints) or ()]
 
 

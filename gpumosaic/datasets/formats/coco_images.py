@@ -47,18 +47,23 @@ def _file_name(image: Image) -> str | None:
     name = image.file_name
     if not isinstance(name, str):
         name = "/".join(image.coco_url.split("/")[-2:]) if isinstance(image.coco_url, str) else ""
+    return name if name.isascii() or _can_name_a_file(name) else None
+
+
+def _can_name_a_file(name: str) -> bool:
     try:
         os.fsencode(name)
-    except UnicodeEncodeError:  # no file can have this name
-        return None
-    return name
+    except UnicodeEncodeError:  # json can hold half of a surrogate pair
+        return False
+    return True
 
 
 def _locate(path: Path, entries: list[str]) -> dict[str, str]:
     """Each file_name's path. One whose folder is not here was written on another machine, and goes by its end."""
     places = _places(path)
     folder = _best_place(places, entries, lambda entry: [entry])
-    files = {entry: join(folder or path.parent, entry) for entry in entries}
+    base = str(folder or path.parent)
+    files = {entry: join(base, entry) for entry in entries}
     is_folder = cache(os.path.isdir)
     nested = (entry for entry in files if "/" in entry or "\\" in entry)
     stale = [entry for entry in nested if not is_folder(files[entry].rpartition(os.sep)[0])] if folder else list(files)

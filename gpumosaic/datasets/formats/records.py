@@ -11,7 +11,13 @@ import numpy as np
 from gpumosaic.datasets.checks.draft import HULL, Draft, Notation
 from gpumosaic.datasets.dataset import Record
 from gpumosaic.datasets.files import absolute
-from gpumosaic.datasets.formats.segmentation import BAD_OUTLINE, Segmentation, add_outlined_row, as_segmentation
+from gpumosaic.datasets.formats.segmentation import (
+    BAD_OUTLINE,
+    MALFORMED,
+    Segmentation,
+    add_outlined_row,
+    as_segmentation,
+)
 from gpumosaic.datasets.geometry.run_lengths import RunLengths
 from gpumosaic.datasets.keypoints import as_kpt_shape
 from gpumosaic.datasets.options import OUTLINE_TASKS
@@ -73,7 +79,7 @@ def _unpack(record: Any, task: str | None) -> tuple[str, list[_Object]]:
 def _add_outlined(draft: Draft, image: int, place: int, class_: float, box: Sequence[float], outline: Any) -> None:
     try:
         segmentation = _segmentation(outline)
-    except (TypeError, ValueError, OverflowError):
+    except MALFORMED:
         draft.reject_row(image, place, BAD_OUTLINE, "Give (n, 2) points, or a list of such parts.", quote(outline))
         return
     if not add_outlined_row(draft, image, place, class_, segmentation):
@@ -99,7 +105,7 @@ def _add_posed(draft: Draft, image: int, place: int, class_: float, box: Sequenc
     """Without `kpt_shape`, the first object's keypoints set it."""
     try:
         keypoints = np.asarray(given, np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except MALFORMED:
         keypoints = np.zeros(0)
     if draft.options.kpt_shape is None and keypoints.ndim == 2:
         draft.options = replace(draft.options, kpt_shape=as_kpt_shape(keypoints.shape))

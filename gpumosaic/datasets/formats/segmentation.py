@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from gpumosaic.datasets.checks.draft import HULL, Draft
 from gpumosaic.datasets.geometry.boxes import turned_box
 from gpumosaic.datasets.geometry.run_lengths import RunLengths
 from gpumosaic.datasets.problems import quote
 
 Segmentation = list[list[float]] | RunLengths
+MALFORMED = (TypeError, ValueError, OverflowError, msgspec.DecodeError)  # what converting a bad value raises
 BAD_OUTLINE = "the outline is neither polygons nor a run-length mask"
 _LEAST_COORDINATES = 6
 

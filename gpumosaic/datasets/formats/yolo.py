@@ -73,7 +73,11 @@ def list_images(sources: Sequence[Path], bases: Sequence[Path] = ()) -> Listing:
 def read_listing(draft: Draft, listing: Listing) -> None:
     images, labels, draft.listed = listing.images, listing.labels, listing.listed
     present = [label for label in labels if label]
-    other_labels = _account_for_unpaired_files(draft, listing) if present or not draft.options.unlabelled else {}
+    if present or not draft.options.unlabelled:
+        other_labels = _account_for_unpaired_files(draft, listing)
+    else:  # no labels are expected, so none that cannot be read costs its image
+        found = find_other_labels(images, ".xml") if draft.names else {}
+        other_labels = {image: label for image, label in found.items() if split_path(label)[2] == ".xml"}
     if draft.names is None:
         draft.names = _names_nearby(listing.sources, [*present, *other_labels.values()])
     class_of = {name: index for index, name in enumerate(draft.names or ())} if other_labels else {}
