@@ -73,10 +73,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
 
 
-def shareable_copy(array: Array) -> Array:
-    """A copy of a NumPy or CuPy array that every framework can take as it lies."""
-    if not isinstance(array, np.ndarray):
-        return array.copy()
+def shareable_copy(array: np.ndarray) -> np.ndarray:
+    """A copy that every framework can take as it lies."""
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -27,13 +27,8 @@ __device__ __forceinline__ int2 own_pixel() {
     return make_int2(blockIdx.x * blockDim.x + threadIdx.x, blockIdx.y * blockDim.y + threadIdx.y);
 }
 
-// The centre of pixel `at`, mirrored into start..stop without repeating the edge pixel.
-__device__ __forceinline__ float mirrored(int at, float start, float stop) {
-    const int first = int(start), last = int(stop) - 1;
-    if (first == last) at = first;
-    while (at < first || at > last) at = at < first ? 2 * first - at : 2 * last - at;
-    return float(at) + 0.5f;
-}
+// The centre of pixel `at`, mirrored into start..stop.
+__device__ __forceinline__ float mirrored(int at, float start, float stop) { return reflected(at, int(start), int(stop) - 1) + 0.5f; }
 
 __device__ __forceinline__ unsigned convolved(const unsigned* words, int stride, const float* weights, int reach) {
     float3 sum = {};

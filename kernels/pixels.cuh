@@ -41,6 +41,18 @@ struct Taps {
 
 __device__ __forceinline__ float clamped(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
 
+// BT.601, as OpenCV rounds it.
+__device__ __forceinline__ unsigned luma(unsigned red, unsigned green, unsigned blue) {
+    return (9798 * red + 19235 * green + 3735 * blue + 16384) >> 15;
+}
+
+// Mirrored into first..last without repeating the edge.
+__device__ __forceinline__ int reflected(int at, int first, int last) {
+    if (first == last) return first;
+    while (at < first || at > last) at = at < first ? 2 * first - at : 2 * last - at;
+    return at;
+}
+
 // One tile's view of its source, held in registers.
 struct Sampler {
     const unsigned* corner;
@@ -94,7 +106,25 @@ __device__ __forceinline__ float3 recoloured(float3 rgb, float3 colour) {
                        fmaf(-chroma, __saturatef(2.0f - fabsf(hue - 1.0f)), value));
 }
 
-// See gpumosaic/noise.py.
+__device__ __forceinline__ float grey_of(float3 rgb) { return fmaf(0.299f, rgb.x, fmaf(0.587f, rgb.y, 0.114f * rgb.z)); }
+
+// Scale the distance from a grey level.
+__device__ __forceinline__ float3 stretched(float3 rgb, float grey, float gain) {
+    const auto level = [&](float value) { return clamped(mix(grey, value, gain), 0.0f, 255.0f); };
+    return make_float3(level(rgb.x), level(rgb.y), level(rgb.z));
+}
+
+// `mean` is the source's mean grey.
+__device__ __forceinline__ float3 toned(float3 rgb, const Tone& tone, float3 colour, float mean) {
+    mean = fminf(mean * tone.brightness, 255.0f);
+    rgb = stretched(stretched(rgb, 0.0f, tone.brightness), mean, tone.contrast);
+    rgb = stretched(rgb, grey_of(rgb), tone.saturation);
+    rgb = stretched(changes(colour) ? recoloured(rgb, colour) : rgb, mean, tone.late_contrast);
+    const auto channel = [&](int i) { return tone.channels[i] == 0 ? rgb.x : tone.channels[i] == 1 ? rgb.y : rgb.z; };
+    return make_float3(channel(0), channel(1), channel(2));
+}
+
+// See gpumosaic/plan/noise.py.
 __device__ __forceinline__ float3 noisy(float3 rgb, float deviation, unsigned pixel, unsigned seed, const float* table) {
     unsigned bits = (pixel * 0x9E3779B9u) ^ seed;
     bits = (bits ^ (bits >> 16)) * 0x7FEB352Du;

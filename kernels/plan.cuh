@@ -1,4 +1,4 @@
-// The records of gpumosaic/plan.py, and the form of a decoded image in the pool.
+// The records of gpumosaic/plan/records.py, and the form of a decoded image in the pool.
 // Rectangles are x0, y0, x1, y1 in .x, .y, .z, .w; pixel i has its centre at i + 0.5.
 
 struct __align__(16) Image {
@@ -37,3 +37,9 @@ struct __align__(16) Tile {
     const Source* address;
 };
 static_assert(sizeof(Tile) == 112, "Tile must match TILE");
+
+struct __align__(16) Tone {
+    float brightness, contrast, saturation, late_contrast;
+    int channels[3], padding;
+};
+static_assert(sizeof(Tone) == 32, "Tone must match TONE");

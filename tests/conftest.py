@@ -83,6 +83,12 @@ kernel = pytest.fixture(_renderer, params=KERNELS, name="kernel")
 
 
 @pytest.fixture(scope="session")
+def jpegs(tmp_path_factory):
+    """As `painted`, but ordinary JPEG files, which take DALI's route on a GPU."""
+    return write_painted(tmp_path_factory.mktemp("jpegs"), 45, ".jpg")
+
+
+@pytest.fixture(scope="session")
 def painted(tmp_path_factory):
     """45 small images whose boxes are each filled with their class's colour. Do not change its files."""
     return write_painted(tmp_path_factory.mktemp("painted"), 45)

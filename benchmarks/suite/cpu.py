@@ -9,7 +9,7 @@ import numpy as np
 from gpumosaic.bench.comparison import side_by_side
 from gpumosaic.bench.streams import call_stream
 from gpumosaic.bench.timing import race
-from gpumosaic.machine.launcher import usable_cores
+from gpumosaic.machine.resources import usable_cores
 from suite.cores import pinned
 from suite.part import Findings, Result, Setting, not_measured, part, times
 

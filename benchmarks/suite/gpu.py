@@ -12,7 +12,7 @@ from gpumosaic.bench.peers.ultralytics import go_offline
 from gpumosaic.bench.streams import call_stream, copy_stream, loader_stream
 from gpumosaic.bench.survey import threads_of
 from gpumosaic.bench.timing import race
-from gpumosaic.machine.launcher import usable_cores
+from gpumosaic.machine.resources import usable_cores
 from suite.cores import pinned
 from suite.part import Findings, Result, Setting, at_least, not_measured, part, times
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpumosaic.bench.survey import LARGE_DATASET
 from gpumosaic.datasets import Dataset
-from gpumosaic.datasets.dataset import starts_from_counts
+from gpumosaic.datasets.instances import starts_from_counts
 from suite.part import Setting
 
 DISTINCT_PICTURES = 8

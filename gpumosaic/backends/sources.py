@@ -6,8 +6,10 @@ from typing import Self
 import cv2
 import numpy as np
 
+from gpumosaic.arrays import ceil_div
+from gpumosaic.backends.reads import Reads
 from gpumosaic.datasets import Dataset
-from gpumosaic.images.decoding import probe_image, read_image
+from gpumosaic.images.decoding import probe_image
 from gpumosaic.images.headers import ImageError
 
 LARGEST_JPEG_REDUCTION = 8
@@ -15,37 +17,46 @@ LARGEST_JPEG_REDUCTION = 8
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """Each block of `factors` pixels becomes its average. A last, partial block repeats the one before it."""
+    """Each block of `factors` pixels becomes its average, and a last, partial block repeats the one before it.
+
+    If `sampled`, the factors are not whole, and the images are resized bilinearly with no averaging.
+    """
 
     data: Dataset
     factors: np.ndarray  # (images, 2) along x and y
     sizes: np.ndarray  # (images, 2) width and height after shrinking
     grey: bool
+    sampled: bool = False
+    reads: Reads = field(default_factory=Reads)
     _known_whole: set[tuple[str, int]] = field(default_factory=set)
 
     @classmethod
-    def of(cls, data: Dataset, reduction: np.ndarray, grey: bool) -> Self:
+    def of(cls, data: Dataset, reduction: np.ndarray, grey: bool, sampled: bool = False) -> Self:
         """`reduction` (images, 2) is how many times smaller each image may become."""
-        factors = reduction.clip(1, data.sizes).astype(np.int32)
-        return cls(data, factors, -(-data.sizes // factors), grey)
-
-    def _check_size(self, index: int, width: int, height: int) -> None:
-        known_width, known_height = self.data.sizes[index].tolist()
-        if (width, height) != (known_width, known_height):
-            raise ImageError(f"the image is {width}x{height}, but was {known_width}x{known_height} when it was opened")
+        reduction = reduction.clip(1, data.sizes)
+        if sampled:
+            sizes = np.ceil(data.sizes / reduction - 1e-6).astype(np.int32)
+            return cls(data, data.sizes / sizes, sizes, grey, sampled=True)
+        factors = reduction.astype(np.int32)
+        return cls(data, factors, ceil_div(data.sizes, factors), grey)
 
     def load(self, index: int) -> np.ndarray:
         """Decode and shrink on the CPU, to (h, w, 3) uint8. Raises ImageError."""
         (width, height), (factor_x, factor_y) = self.data.sizes[index].tolist(), self.factors[index].tolist()
         # The JPEG decoder can do part of the shrinking, by 2, 4 or 8, while doing less work.
-        reduction = LARGEST_JPEG_REDUCTION
+        reduction = 1 if self.sampled else LARGEST_JPEG_REDUCTION
         while reduction > min(factor_x, factor_y) or width % reduction or height % reduction:
             reduction //= 2
-        pixels = read_image(self.data.paths[index], reduction, self._known_whole)
+        with self.reads.of(self.data.paths[index]):
+            pixels = self.data.read(index, reduction, self._known_whole)
         if pixels.shape[:2] != (height // reduction, width // reduction):
-            self._check_size(index, *probe_image(self.data.paths[index])[:2])
+            if pixels.shape[:2] != (height, width):
+                found = "{}x{}".format(*probe_image(self.data.paths[index]))
+                raise ImageError(f"the image is {found}, but was {width}x{height} when it was opened")
             reduction = 1
-        if (factor_x, factor_y) != (reduction, reduction):
+        if self.sampled:
+            pixels = cv2.resize(pixels, self.sizes[index].tolist())
+        elif (factor_x, factor_y) != (reduction, reduction):
             (columns, extra_x), (rows, extra_y) = divmod(width, factor_x), divmod(height, factor_y)
             # Given as ratios, the scale is exact; given as a size, it would stretch over the partial block.
             pixels = cv2.resize(pixels, None, None, reduction / factor_x, reduction / factor_y, cv2.INTER_AREA)

@@ -1,17 +1,20 @@
 """One step's images with their labels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from gpumosaic import arrays
-from gpumosaic.arguments import one_of, whole
+from gpumosaic.arguments import one_of, switch, whole
 from gpumosaic.arrays import Array
-from gpumosaic.batch.predictions import boxes_in_sources
+from gpumosaic.batch.masks import MaskSource
+from gpumosaic.batch.predictions import in_sources
+from gpumosaic.labels.masks import Grid
 
 DEVICE_FIELDS = ("images", "boxes", "classes", "counts", "indices", "track_ids")
+OPTIONAL_FIELDS = ("keypoints", "oriented_boxes")
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +37,18 @@ class Batch:
     image_ids: list[Any] | None  # COCO's, per image
     category_ids: Any  # COCO's, per class, or None
     stream: Any = None  # the CuPy stream that wrote the arrays, and that their memory returns to
+    normalised: bool = False  # by the loader's mean and std
+    # By the dataset's task; row for row with the boxes, and padded with 0.
+    keypoints: Array | None = None  # (N, M, K, 3) float32 x, y in 0..1, and v: 0 where the point is not shown
+    oriented_boxes: Array | None = None  # (N, M, 5) float32 cx, cy, w, h in 0..1, and the angle of w in radians
+    mask_source: MaskSource | None = None
+    extra_columns: dict[str, Array] = field(default_factory=dict)  # the dataset's, (N, M, ...) each
+
+    @classmethod
+    def of(cls, columns: dict[str, Array], **fields: Any) -> Self:
+        """`columns` are emptied of those that have a field of their own."""
+        named = {name: columns.pop(name) for name in (*DEVICE_FIELDS, *OPTIONAL_FIELDS) if name in columns}
+        return cls(**named, extra_columns=columns, **fields)
 
     def __len__(self) -> int:
         return len(self.host_counts)
@@ -49,7 +64,10 @@ class Batch:
 
     def _converted(self, convert: Callable[[Array], Array]) -> Self:
         with arrays.working_on(self.images, self.stream):
-            return replace(self, stream=None, **{name: convert(getattr(self, name)) for name in DEVICE_FIELDS})
+            named = {name: getattr(self, name) for name in (*DEVICE_FIELDS, *OPTIONAL_FIELDS)}
+            converted = {name: convert(array) for name, array in named.items() if array is not None}
+            extra = {name: convert(array) for name, array in self.extra_columns.items()}
+            return replace(self, stream=None, extra_columns=extra, **converted)
 
     def torch(self) -> Self:
         """The same memory as torch tensors, ready to read on torch's current stream."""
@@ -70,6 +88,28 @@ class Batch:
         non_blocking = options.get("non_blocking", False)
         return tensors._converted(lambda tensor: tensor.to(images.device, non_blocking=non_blocking))
 
+    def masks(self, stride: int = 4, overlap: bool = True) -> Array:
+        """Drawn now, with a cell for each `stride` x `stride` pixels, in the batch's library and on its device.
+
+        With `overlap`, an int32 map (N, h, w) that holds i + 1 for row i, the smaller on top. Without, uint8 (B, h, w)
+        of 0 and 1 for the batch's B objects, image by image.
+        """
+        if self.mask_source is None:
+            raise ValueError("This batch has no masks: open the dataset with task='segment'.")
+        grid = Grid.for_masks(self.size, whole("stride", stride, 1, min(self.size)))
+        with arrays.working_on(self.mask_source.shapes.rows, self.mask_source.stream):
+            masks = self.mask_source.draw(self.host_counts, grid, switch("overlap", overlap))
+            match arrays.library_of(self.counts):
+                case "torch":
+                    from gpumosaic.batch.torch import as_tensor
+
+                    return as_tensor(masks).to(self.counts.device)
+                case "jax":
+                    from gpumosaic.batch.jax import as_jax
+
+                    return as_jax(masks)
+        return masks
+
     def truth(self, max_boxes: int | None = None) -> Array:
         """Darknet's (N, max_boxes or M, 6) float32 rows of cx, cy, w, h, class, track id, padded with zeros.
 
@@ -89,13 +129,14 @@ class Batch:
         return FORMS[one_of("form", form, FORMS)](self.torch())
 
     def to_source(self, boxes: Any, box_format: str = "cxcywh", pixels: bool | None = None) -> Any:
-        """Boxes on a Letterbox batch, (N, K, 4) or a list of (k, 4), as x1, y1, x2, y2 within the original images.
+        """Boxes on an evaluation batch, (N, K, 4) or a list of (k, 4), as x1, y1, x2, y2 in the original images.
 
         "cxcywh" is taken to run from 0 to 1 and "xyxy" to be in the batch's pixels, unless `pixels` says otherwise.
+        With "xy" they are points from 0 to 1, (N, ..., 2 or 3) or a list of (..., 2 or 3); a third value is kept.
         """
         if self.source_maps is None:
             raise ValueError(
                 "This is a training batch, whose images are cut from several sources at random, so its boxes cannot "
-                "be mapped back. Predict on the batches of a loader with gm.Letterbox(size)."
+                "be mapped back. Predict on the batches of a loader with gm.Letterbox or gm.Stretch."
             )
-        return boxes_in_sources(boxes, self.source_maps, self.source_sizes, self.size, box_format, pixels)
+        return in_sources(boxes, self.source_maps, self.source_sizes, self.size, box_format, pixels)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gpumosaic.arrays import Array
+from gpumosaic.arrays import Array, corners_of
 
 if TYPE_CHECKING:
     from gpumosaic.batch.batch import Batch
@@ -32,18 +32,32 @@ def _per_image(batch: "Batch", **padded: torch.Tensor) -> list[Target]:
 
 
 def _corners_px(batch: "Batch") -> torch.Tensor:
-    boxes = batch.boxes.float()
-    centre, half = boxes[..., :2], boxes[..., 2:] / 2
-    low = (centre - half).clamp(0, 1 - MIN_SIDE)
-    corners = torch.cat([low, torch.maximum(centre + half, low + MIN_SIDE).clamp(max=1)], dim=-1)
+    corners = corners_of(batch.boxes.float())
+    low = corners[..., :2].clamp(0, 1 - MIN_SIDE)
+    return _in_pixels(torch.cat([low, torch.maximum(corners[..., 2:], low + MIN_SIDE).clamp(max=1)], dim=-1), batch, 4)
+
+
+def _in_pixels(values: torch.Tensor, batch: "Batch", coordinates: int) -> torch.Tensor:
+    """In place, for the first `coordinates` on the last axis."""
     for axis, side in enumerate(batch.size):  # as scalars: making a tensor of them on a GPU would wait for it
-        corners[..., axis::2].mul_(side)
-    return corners
+        values[..., axis:coordinates:2].mul_(side)
+    return values
 
 
 def for_torchvision(batch: "Batch") -> tuple[list[torch.Tensor], list[Target]]:
-    labels = batch.classes.long() + 1  # 0 is the background
-    return list(_float_planes(batch)), _per_image(batch, boxes=_corners_px(batch), labels=labels)
+    if batch.normalised:
+        raise ValueError(
+            "torchvision's detectors normalise their input, so these images would be normalised twice: make the "
+            "loader without mean and std."
+        )
+    columns = {"boxes": _corners_px(batch), "labels": batch.classes.long() + 1}  # 0 is the background
+    if batch.keypoints is not None:
+        columns["keypoints"] = _in_pixels(batch.keypoints.clone(), batch, 2)
+    targets = _per_image(batch, **columns)
+    if batch.mask_source is not None:
+        for target, masks in zip(targets, batch.masks(1, overlap=False).split(batch.host_counts.tolist()), strict=True):
+            target["masks"] = masks
+    return list(_float_planes(batch)), targets
 
 
 def for_detr(batch: "Batch") -> dict[str, Any]:

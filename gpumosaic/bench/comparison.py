@@ -15,13 +15,13 @@ from gpumosaic.bench.parts import Parts
 from gpumosaic.bench.peers.dali import DaliPeer
 from gpumosaic.bench.peers.ultralytics import ultralytics_stream
 from gpumosaic.bench.streams import copy_stream, loader_stream
-from gpumosaic.bench.survey import LARGE_DATASET, threads_of
+from gpumosaic.bench.survey import LARGE_DATASET
 from gpumosaic.bench.timing import Pace, Rate, Stream, measure, race
 from gpumosaic.datasets import Dataset
 from gpumosaic.loader.loader import Loader
 from gpumosaic.loader.multi import MultiLoader
 from gpumosaic.machine import devices
-from gpumosaic.machine.launcher import usable_cores
+from gpumosaic.machine.resources import usable_cores
 from gpumosaic.recipes import Recipe, Yolo
 
 PEERS = {
@@ -75,7 +75,7 @@ def side_by_side(
         for role, files, cache in (("ultralytics", copies, False), ("ultralytics cached", cached, True)):
             streams[role] = ultralytics_stream(files, recipe, batch_size, device, output.dtype, cache, pace)
     if "dali" in peers:
-        dali = DaliPeer(copies, batch_size, device, threads_of(device, options), Parts(loader).hw_decoder_load)
+        dali = DaliPeer(copies, batch_size, device, loader.options.threads_on(device), loader.options.hw_decoder_load)
         streams["dali"] = dali.stream("DALI mosaic", dali.mosaic((recipe.width, recipe.height), output))
         streams["decode only"] = dali.stream("DALI decoding only", dali.decoding())
     streams["copy"] = copy_stream(loader)

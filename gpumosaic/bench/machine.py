@@ -8,7 +8,7 @@ import psutil
 
 from gpumosaic.bench.streams import gpu_of
 from gpumosaic.machine.installation import installed
-from gpumosaic.machine.launcher import usable_cores
+from gpumosaic.machine.resources import usable_cores
 
 PACKAGES = r"gpumosaic|numpy|numba|opencv.*-python.*|cupy(-cuda\d+x)?|nvidia-dali-cuda\d+|torch|ultralytics"
 

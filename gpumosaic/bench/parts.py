@@ -1,61 +1,64 @@
-"""A loader taken apart, so that each stage can run alone. No other module of the bench reaches inside one."""
+"""A loader's stages, each made to run alone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpumosaic.backends.cuda import CudaBackend
 from gpumosaic.errors import DatasetError
-from gpumosaic.labels.table import Labels
 from gpumosaic.loader.loader import Loader
-from gpumosaic.pipeline.planner import Planner
-from gpumosaic.pipeline.pool import Lease, Pool
-from gpumosaic.plan.records import Plan
+from gpumosaic.pipeline.planner import Planned, Planner
+from gpumosaic.pipeline.pool import Lease
+from gpumosaic.pipeline.stages import Stretch
 
 
-class DecodedStep(NamedTuple):
-    plan: Plan  # in the pixels of the shrunk sources
-    size: tuple[int, int]
-    indices: np.ndarray  # its sources
+class Decoded(NamedTuple):
+    stretch: Stretch
     lease: Lease
+
+    @property
+    def images(self) -> int:
+        return len(self.stretch.sources)
+
+    @property
+    def indices(self) -> np.ndarray:
+        """Of its sources."""
+        return np.unique(self.stretch.sources[self.stretch.sources >= 0])
 
 
 class Parts:
     """Run the stages inside `backend.working()`, and only on a loader that is not being iterated."""
 
     def __init__(self, loader: Loader) -> None:
-        feed, self._sampler = loader._opened(), loader._sampler()
-        self._recipe, self._sources, self._bad = loader.recipe, feed._sources, np.zeros(len(loader.data), bool)
-        self.backend, self.output, self.hw_decoder_load = feed._backend, loader._output, loader._hw_decoder_load
-        self.batches_ahead = loader._prefetch + feed._steps_ahead(self._sampler)
-        self.cache_bytes, self.window_steps = feed.pool.cache_bytes, self._sampler.reach
+        feed, self._sampler = loader.feed(), loader.sampler_now()
+        self.stages, self._recipe = feed.stages, loader.recipe.suited_to(loader.data)
+        self.backend, self.output = feed.stages.backend, loader.options.output
+        self.cache_bytes, self.window_steps = feed.stages.pool.cache_bytes, self._sampler.reach
+        self.batches_ahead = feed.batches_ahead(self._sampler)
 
-    def planning(self, chunk_images: int) -> Callable[[], tuple[Plan, np.ndarray, np.ndarray]]:
+    def planning(self, chunk_images: int) -> Callable[[], Planned]:
         """A function that plans as many steps as a back end with this chunk size does at a time."""
-        planner = Planner(self._sources, self._recipe, self._sampler, Labels.of(self._sources.data), chunk_images)
-        return lambda: planner.plan(range(planner._chunk_steps), self._bad)
+        planner = Planner(self._recipe, self._sampler, self.stages.labels, chunk_images)
+        return partial(planner.plan, 0, self.stages.failures.bad)
 
-    def decoded_step(self) -> DecodedStep:
-        """The first step, ready to render."""
-        plan_one_step = self.planning(chunk_images=1)
-        while len(plan := plan_one_step()[0]):
-            sources = plan.tiles["source"]
-            pool = Pool(self.backend, reach=0, cache_bytes=0)
-            lease = pool.lease(0, sources)
-            if not (failures := pool.settle(lease)):
-                width, height = plan.images["size"][0].tolist()
-                shrunk = plan.shrunk(self._sources.factors)
-                return DecodedStep(shrunk, (width, height), np.flatnonzero(pool.tried), lease)
-            self._bad[list(failures)] = True
-            if self._bad.all():
-                break
-        raise DatasetError("No image of the first batch can be decoded: run `gpumosaic check --decode`.")
+    def decoded(self) -> Decoded:
+        """The first steps, ready to render, with the decoder idle."""
+        pool, first = self.stages.pool, Decoded(*next(self.stages.decoded(0, self._recipe, self._sampler)))
+        pool.settle(pool.lease(first.stretch.steps, np.empty(0, np.int64)))
+        if not first.images:
+            raise DatasetError("No image of the first batch can be decoded: run `gpumosaic check --decode`.")
+        return first
 
-    def render(self, step: DecodedStep) -> None:
-        with self.backend.prepare(step.plan, step.size, step.lease.handles, step):
-            pass
+    def render(self, decoded: Decoded) -> None:
+        stretch = decoded.stretch
+        for render in self.backend.prepare(stretch.chunk.scene, stretch.requests(), decoded.lease.handles, decoded):
+            render()
 
-    def kernel(self, step: DecodedStep) -> Callable[[], Any]:
-        """On a GPU: a function that only launches the render kernel, its plan being on the device already."""
-        backend: Any = self.backend
-        return backend._renderer.stage(step.plan, step.size, step.lease.handles)
+    def kernel(self, decoded: Decoded) -> Callable[[], Any]:
+        """On a GPU: a function that only launches the first batch's render, its plan being on the device already."""
+        assert isinstance(self.backend, CudaBackend)
+        renderer, (rows, size, _) = self.backend.renderer, decoded.stretch.requests()[0]
+        staged = renderer.stage(decoded.stretch.chunk.scene, rows, decoded.lease.handles[: rows.stop])
+        return renderer.launcher(staged, rows, size)

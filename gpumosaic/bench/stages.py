@@ -13,8 +13,7 @@ from gpumosaic.bench.streams import call_stream
 from gpumosaic.bench.timing import Pace, measure
 from gpumosaic.datasets import Dataset
 from gpumosaic.images.headers import open_binary
-from gpumosaic.labels.boxes import pad_boxes
-from gpumosaic.labels.table import Labels
+from gpumosaic.labels.packing import pack
 from gpumosaic.loader.loader import Loader
 
 PER_FILE = ("read", "decode")  # the other stages are timed per output image
@@ -41,13 +40,13 @@ def stage_seconds(loader: Loader, pace: Pace) -> dict[str, float]:
     parts = Parts(loader)
     backend = parts.backend
     with backend.working():
-        step, plan_chunk = parts.decoded_step(), parts.planning(backend.chunk_images)
-        (plan, starts, _), labels = plan_chunk(), Labels.of(loader.data).on(backend.xp)
+        first, plan_chunk = parts.decoded(), parts.planning(backend.chunk_images)
+        (_, plan, starts, indices), labels = plan_chunk(), parts.stages.device_labels
         stages: dict[str, tuple[Callable[[], object], int]] = {
-            "decode": (lambda: backend.decode(step.indices).finish(), len(step.indices)),
+            "decode": (lambda: backend.decode(first.indices, lasting=False).finish(), len(first.indices)),
             "plan": (plan_chunk, len(plan)),
-            "render": (partial(parts.render, step), len(step.plan)),
-            "boxes": (partial(pad_boxes, plan, labels, starts), len(plan)),
+            "render": (partial(parts.render, first), first.images),
+            "boxes": (partial(pack, plan, labels, backend.fit_outlines, starts, indices), len(plan)),
         }
         return {
             name: 1 / measure(call_stream(name, call, items, loader.device), pace).steady

@@ -12,7 +12,7 @@ from gpumosaic.bench.stages import PER_FILE, read_seconds, stage_seconds
 from gpumosaic.bench.streams import loader_stream
 from gpumosaic.bench.timing import Pace, Rate, measure
 from gpumosaic.datasets import Dataset
-from gpumosaic.loader.loader import Loader, default_threads
+from gpumosaic.loader.loader import Loader
 from gpumosaic.recipes import Recipe
 
 LARGE_DATASET = 8192  # images; sixteen times what the default window holds
@@ -43,15 +43,10 @@ class Survey:
         return max(self.seconds_per_image, key=self.seconds_per_image.__getitem__)
 
 
-def threads_of(device: str, options: Mapping[str, Any]) -> int:
-    """How many a loader with these options uses."""
-    return options.get("threads") or default_threads(device)
-
-
 def survey(data: Dataset, recipe: Recipe, options: Mapping[str, Any], pace: Pace) -> Survey:
     """`options` are Loader's."""
     with Loader(data, recipe, **options) as loader:
-        threads = threads_of(loader.device, options)
+        threads = loader.options.threads_on(loader.device)
         read = read_seconds(data, threads)
         parts, bound = Parts(loader), loader.memory_bound
         sizes = int(parts.backend.stored_bytes().sum()), parts.cache_bytes, parts.backend.cache_room()

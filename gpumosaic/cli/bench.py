@@ -94,7 +94,7 @@ def _check_outputs(json_file: Path | None, plot: Path | None) -> None:
 @click.option("--window", default="8", callback=_word_or_count, help="Steps that partners come from, or none.")
 @click.option("--prefetch", type=int, default=2, help="Batches made ahead.")
 @click.option("--shrink/--no-shrink", default=True, help="Shrink large images as they are decoded.")
-@click.option("--hw-decoder-load", type=float, default=0.65, help="The share of files for the GPU's JPEG hardware.")
+@click.option("--hw-decoder-load", type=float, default=1.0, help="The share of files for the GPU's JPEG hardware.")
 @click.option("--seconds", type=click.FloatRange(0, 3600), default=Pace.seconds, help="The least length of a timing.")
 @click.option("--repeats", type=click.IntRange(1), default=Pace.repeats, help="Timings for each rate.")
 @click.option("--against", default="", metavar="PEERS", callback=_peers, help="ultralytics, dali, or ultralytics,dali.")

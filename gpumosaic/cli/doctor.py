@@ -46,7 +46,9 @@ def doctor(context: click.Context, device: str) -> None:
         if gpu_packages and (fault := installation.gpu_fault(installation.NEWEST_CUDA)):
             _line("On a GPU", f"{fault}.")
     elif chosen:
-        _line("Back end", f"{chosen} (DALI and CUDA kernels)")
+        _line("Back end", f"{chosen} ({'DALI' if installation.has_dali() else 'OpenCV'} and CUDA kernels)")
+        if not installation.has_dali():
+            _line("Note", installation.WITHOUT_DALI)
     if chosen and chosen != "cpu" and not faults:
         from gpumosaic.cli.self_test import self_test
 

@@ -11,10 +11,13 @@ import click
 
 from gpumosaic.datasets import open_dataset
 from gpumosaic.datasets.shapes import demo_dataset
-from gpumosaic.recipes import Darknet, Letterbox, Recipe, Yolo
+from gpumosaic.recipes import Darknet, Detr, Letterbox, Recipe, Stretch, Yolo
 
-RECIPES: dict[str, Any] = {"darknet": Darknet, "yolo": Yolo, "letterbox": Letterbox}
-DEFAULTS = {name: {field.name: field.default for field in dataclasses.fields(kind)} for name, kind in RECIPES.items()}
+RECIPES: dict[str, Any] = {"darknet": Darknet, "yolo": Yolo, "detr": Detr, "letterbox": Letterbox, "stretch": Stretch}
+DEFAULTS = {
+    name: {field.name: field.default for field in dataclasses.fields(kind) if not field.kw_only}
+    for name, kind in RECIPES.items()
+}
 FIELDS = list(dict.fromkeys(field for defaults in DEFAULTS.values() for field in defaults))
 WORDS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False, "none": None}
 

@@ -47,7 +47,7 @@ def _pictures(loader: Loader) -> Iterator[tuple[int, np.ndarray]]:
                 picture = cv2.cvtColor(images[row], cv2.COLOR_RGB2BGR if images.shape[3] == 3 else cv2.COLOR_GRAY2BGR)
                 _draw_boxes(picture, boxes[row, :count], classes[row, :count], loader.data.names)
                 yield index, picture
-        if loader.recipe.selection.in_order:
+        if loader.recipe.selection.order.evaluates:
             return
 
 

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from gpumosaic.datasets.shapes import write_shapes
 from gpumosaic.loader.loader import Loader
 from gpumosaic.recipes import Darknet, Letterbox, Recipe, Yolo
 
-RECIPES = {
+RECIPES: dict[str, Recipe[Any]] = {
     "letterbox": Letterbox(160),
     "darknet": Darknet(160, mosaic_prob=1, blur=4, gaussian_noise=10),
     "yolo": Yolo(160, degrees=10, mixup=0.5),

@@ -4,11 +4,13 @@ import importlib
 import re
 from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 
 from gpumosaic.errors import DeviceError
 
 ON_CPU = 'or pass device="cpu"'
 NEWEST_CUDA = 13
+WITHOUT_DALI = "DALI is not installed, so files are decoded on the CPU and only rendered on the GPU."
 
 
 def installed(pattern: str) -> dict[str, str]:
@@ -23,6 +25,10 @@ def opencv_packages() -> dict[str, str]:
 
 def gpu_packages() -> dict[str, str]:
     return installed(r"cupy(-cuda\d+x)?|nvidia-dali-cuda\d+")
+
+
+def has_dali() -> bool:
+    return bool(find_spec("nvidia") and find_spec("nvidia.dali"))
 
 
 def _import_failure(module: str) -> str | None:
@@ -74,7 +80,7 @@ def gpu_fault(driver_cuda: int) -> str | None:
             f"The installed packages need CUDA {max(versions)}, but the driver supports only {driver_cuda}: {reinstall}"
         )
     install = f'pip install ".[cuda{max(versions)}]"' if versions else install
-    for name, module in (("CuPy", "cupy"), ("DALI", "nvidia.dali")):
+    for name, module in (("CuPy", "cupy"), ("DALI", "nvidia.dali"))[: 2 if has_dali() else 1]:
         if failure := _import_failure(module):
             return f"{name} does not import ({failure}): run `{install}` in gpumosaic's folder"
     failure = _nvrtc_failure()

@@ -47,6 +47,11 @@ class OutputFormat:
             raise ArgumentError("std", "above 0", std)
         return cls(dtype, layout, channels, tuple((1 / (255 * spread)).tolist()), tuple((0 - centre / spread).tolist()))
 
+    @property
+    def normalises(self) -> bool:
+        """Whether a mean or a std moves the values from their usual range."""
+        return self.dtype != "uint8" and (any(self.bias) or set(self.scale) != {1 / 255})
+
     def shape(self, count: int, size: tuple[int, int]) -> tuple[int, int, int, int]:
         width, height = size
         return (count, self.channels, height, width) if self.layout == "nchw" else (count, height, width, self.channels)

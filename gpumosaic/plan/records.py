@@ -6,11 +6,15 @@ a turn of the hue (1 is the full circle) with gains on saturation and value. ker
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from gpumosaic.plan.effects import Step
+
 NO_SOURCE = -1
+ROUNDING_PX = 0.01  # more than float32 loses on a coordinate
 SAME_COLOUR = (0.0, 1.0, 1.0)
 IDENTITY = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 
@@ -29,7 +33,7 @@ LAYER = np.dtype(
         ("weight", "f4"),  # share of this layer against those below it; 0 leaves it out
         ("fill", "f4"),  # grey level where no tile lies
         ("min_area", "f4"),  # a box is kept if its area in the output is at least this times its area in the layer
-        ("rect", "f4", 4),  # the part of the output that the layer covers
+        ("rect", "f4", 4),  # the whole pixels of the output that the layer covers; all of them for the first
     ]
 )
 TILE = np.dtype(
@@ -47,76 +51,108 @@ TILE = np.dtype(
     ]
 )
 SHARP = np.dtype([("image", "i4"), ("slot", "i4"), ("rect", "i4", 4)])  # a part of the layer that the blur spares
+# Torchvision's colour jitter round a tile's `colour`. Contrast is about the mean grey of the tile's source.
+TONE = np.dtype(
+    [
+        ("brightness", "f4"),
+        ("contrast", "f4"),
+        ("saturation", "f4"),  # the tile's `colour` follows this step
+        ("late_contrast", "f4"),
+        ("channels", "i4", 3),  # which channel each one shows
+        ("padding", "i4"),
+    ]
+)
+# An object that a stencilled layer shows. `slot` counts the image's tiles; `object` is a row of the dataset's boxes.
+PASTED = np.dtype([("image", "i4"), ("slot", "i4"), ("object", "i4")])
 
 
 @dataclass(frozen=True)
 class BoxRule:
-    """Which boxes survive. The default keeps all."""
+    """Which objects survive. The default keeps all."""
 
     min_side: float = -math.inf  # output pixels, exclusive
     max_aspect: float = math.inf
     min_visibility: float = 0  # share of the box that no clipping removed
     min_inside: float = 0  # share of the box within its layer's rectangle
     max_count: int | None = None
+    needs_centre: bool = False  # within its tile's `box_clip`
+
+    @property
+    def keeps_all(self) -> bool:
+        return self == BoxRule()
+
+
+VISIBLE = BoxRule(min_side=0.999)  # a box of exactly one pixel stays, whatever the rounding
 
 
 @dataclass(frozen=True)
 class Plan:
+    """n output images. Each is layers blended over one another, and each layer is tiles side by side."""
+
     images: np.ndarray  # (n,) IMAGE
     layers: np.ndarray  # (n, layers) LAYER
     tiles: np.ndarray  # (n, layers, tiles) TILE
-    box_rule: BoxRule = field(default_factory=BoxRule)
-    upright: bool = True  # every homography only scales, mirrors and shifts
+    box_rule: BoxRule = VISIBLE
+    filtered: bool = False  # where a tile shrinks its source, a pixel averages several taps
+    tones: np.ndarray | None = None  # TONE, shaped as the tiles
     sharp: np.ndarray = field(default_factory=lambda: np.empty(0, SHARP))  # ordered by image
+    # Within the outlines of its `pasted` objects, a layer of these depths takes the place of the one before it.
+    stencilled: tuple[int, ...] = ()
+    pasted: np.ndarray = field(default_factory=lambda: np.empty(0, PASTED))  # ordered by image, then slot
+    effects: tuple[Step, ...] = ()  # applied in turn to the finished pictures
 
     def __len__(self) -> int:
         return len(self.images)
 
+    @cached_property
+    def upright_layers(self) -> np.ndarray:
+        """(n, layers): whether the homography only scales, mirrors and shifts."""
+        _, shear_x, _, shear_y, _, _, tilt_x, tilt_y, unit = np.moveaxis(self.layers["to_layer"], -1, 0)
+        return (shear_x == 0) & (shear_y == 0) & (tilt_x == 0) & (tilt_y == 0) & (unit == 1)
+
+    @property
+    def upright(self) -> bool:
+        return bool(self.upright_layers.all())
+
+    @cached_property
+    def single_pass(self) -> bool:
+        """Whether each pixel follows from the sources alone, with no picture in between."""
+        return not (self.stencilled or self.effects or self.tiles["blur"].any())
+
     def part(self, start: int, stop: int) -> "Plan":
-        sharp = self.sharp
-        if len(sharp):
-            sharp = sharp[slice(*sharp["image"].searchsorted([start, stop]))].copy()
-            sharp["image"] -= start
         rows = slice(start, stop)
-        return Plan(self.images[rows], self.layers[rows], self.tiles[rows], self.box_rule, self.upright, sharp)
+        return Plan(
+            self.images[rows],
+            self.layers[rows],
+            self.tiles[rows],
+            self.box_rule,
+            self.filtered,
+            None if self.tones is None else self.tones[rows],
+            _of_images(self.sharp, start, stop),
+            self.stencilled,
+            _of_images(self.pasted, start, stop),
+            tuple(step.part(start, stop) for step in self.effects),
+        )
 
     def shrunk(self, factors: np.ndarray) -> Self:
-        """The same pictures from sources that were shrunk by whole `factors` (dataset images, 2)."""
-        tiles = self.tiles.copy()
+        """The same pictures from sources that were shrunk by `factors` (dataset images, 2)."""
+        tiles = copy_of(self.tiles)
         factor = np.tile(factors.take(tiles["source"], axis=0), 2).astype(np.float32)
         tiles["to_source"] /= factor
         clamp = tiles["clamp"] / factor
+        clamp[..., 2:] -= ROUNDING_PX * (factor[..., 2:] % 1 > 0)
         tiles["clamp"] = np.concatenate([np.floor(clamp[..., :2]), np.ceil(clamp[..., 2:])], axis=-1)
         return replace(self, tiles=tiles)
 
 
-def records(dtype: np.dtype, rows: int, count: int, **fields: Any) -> np.ndarray:
-    """Pack values into (count, rows) records; fields not named are zero.
-
-    Recipes compute with the images on the last axis, where NumPy's loops are long. So a field's value broadcasts to
-    (rows, count), and a vector field takes a sequence of those.
-    """
-    packed = np.zeros((count, rows), dtype)
-    for name, value in fields.items():
-        columns = packed[name].T
-        for column, part in zip(columns, value, strict=True) if dtype[name].shape else [(columns, value)]:
-            for row, values in zip(column, np.broadcast_to(part, (rows, count)), strict=True):
-                row[:] = values
-    return packed
+def copy_of(records: np.ndarray) -> np.ndarray:
+    """As bytes; field by field is ten times slower."""
+    return np.ascontiguousarray(records).view(np.uint8).copy().view(records.dtype)
 
 
-def flat_layers(size: np.ndarray, weight: Any, rows: int = 1, fill: float = 0) -> np.ndarray:
-    """Layers that cover outputs of `size` (2, n) one to one."""
-    return records(LAYER, rows, size.shape[1], to_layer=IDENTITY, weight=weight, fill=fill, rect=(0, 0, *size))
-
-
-def invert_homography(matrix: Any) -> list[Any]:
-    """Invert 3x3 matrices given as nine arrays, row by row."""
-    a, b, c, d, e, f, g, h, i = matrix
-    adjugate = [
-        *(e * i - f * h, c * h - b * i, b * f - c * e),
-        *(f * g - d * i, a * i - c * g, c * d - a * f),
-        *(d * h - e * g, b * g - a * h, a * e - b * d),
-    ]
-    determinant = a * adjugate[0] + b * adjugate[3] + c * adjugate[6]
-    return [entry / determinant for entry in adjugate]
+def _of_images(table: np.ndarray, start: int, stop: int) -> np.ndarray:
+    if not len(table):
+        return table
+    table = table[slice(*table["image"].searchsorted([start, stop]))].copy()
+    table["image"] -= start
+    return table

@@ -12,11 +12,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpumosaic.arrays import ceil_div
+
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 FEISTEL_ROUNDS = 10
 
 
-def _mix(state: np.ndarray) -> np.ndarray:
+def mix(state: Any) -> Any:
     """Scramble uint64 values in place."""
     state ^= state >> np.uint64(30)
     state *= np.uint64(0xBF58476D1CE4E5B9)
@@ -27,9 +29,9 @@ def _mix(state: np.ndarray) -> np.ndarray:
 
 
 def _key(seed: int, *counters: np.ndarray) -> np.ndarray:
-    key = _mix(np.array([seed], np.uint64) + GOLDEN)
+    key = mix(np.array([seed], np.uint64) + GOLDEN)
     for counter in counters:
-        key = _mix(key + (counter.astype(np.uint64) + np.uint64(1)) * GOLDEN)
+        key = mix(key + (counter.astype(np.uint64) + np.uint64(1)) * GOLDEN)
     return key
 
 
@@ -58,8 +60,12 @@ class Cells:
     def epoch(self) -> np.ndarray:
         return self.step // self.steps_per_epoch
 
-    def select(self, which: np.ndarray) -> Self:
+    def select(self, which: np.ndarray | slice) -> Self:
         return replace(self, step=self.step[which], column=self.column[which])
+
+    def for_whole_step(self) -> Self:
+        """Drawing here gives every image of a step, on every rank, the same draw."""
+        return replace(self, column=np.zeros_like(self.column))
 
     def leaders(self, group: int) -> Self:
         """The first cell of each cell's group of columns; drawing there shares the draw with the group."""
@@ -73,8 +79,9 @@ class Cells:
         # Each axis has its own byte of the slot, so a longer axis leaves the earlier draws as they were.
         slots = np.array([zlib.crc32(name.encode())], np.uint64)
         for length in shape:
-            slots = (slots[..., None, :] << np.uint64(8)) + np.arange(length, dtype=np.uint64)[:, None]
-        return _mix(self._keys + slots * GOLDEN)
+            high, low = np.divmod(np.arange(length, dtype=np.uint64)[:, None], np.uint64(256))
+            slots = (slots[..., None, :] << np.uint64(8)) + low + mix(high)  # mix(0) is 0
+        return mix(self._keys + slots * GOLDEN)
 
     def uniform(self, name: str, *shape: int) -> np.ndarray:
         """float32 in [0, 1)."""
@@ -84,11 +91,25 @@ class Cells:
         """float32 between -limit and limit."""
         return (self.uniform(name, *shape) * 2 - 1) * np.float32(limit)
 
+    def between(self, name: str, low: float, high: float, *shape: int) -> np.ndarray:
+        """float32 from `low` to `high`."""
+        return low + self.uniform(name, *shape) * (high - low)
+
     def chance(self, name: str, probability: Any, *shape: int) -> np.ndarray:
         return self.uniform(name, *shape) < probability
 
     def below(self, name: str, bound: Any, *shape: int) -> np.ndarray:
+        """Whole numbers in 0..bound-1."""
         return _below(self.bits(name, *shape), bound)
+
+
+def for_epoch(seed: int, epoch: np.ndarray) -> np.ndarray:
+    """One float64 in [0, 1) for each epoch."""
+    return as_fraction(mix(_key(seed, epoch) + GOLDEN))
+
+
+def as_fraction(bits: np.ndarray) -> np.ndarray:
+    return (bits >> np.uint64(11)).astype(np.float64) * 2.0**-53
 
 
 def permuted(seed: int, epoch: np.ndarray, position: np.ndarray, count: int) -> np.ndarray:
@@ -98,7 +119,7 @@ def permuted(seed: int, epoch: np.ndarray, position: np.ndarray, count: int) -> 
     built, so a rank pays for its own columns only.
     """
     rows = math.isqrt(count - 1) + 2
-    columns = -(-count // rows) + 1
+    columns = ceil_div(count, rows) + 1
     keys = _key(seed, epoch)
     value, outside = position.copy(), np.arange(len(position))
     while len(outside):
@@ -106,7 +127,7 @@ def permuted(seed: int, epoch: np.ndarray, position: np.ndarray, count: int) -> 
         left, right = np.divmod(value[outside], columns)
         for turn in range(FEISTEL_ROUNDS):
             bound = columns if turn % 2 else rows
-            left += _below(_mix(key + (right + (turn << 32)).view(np.uint64) * GOLDEN), bound)
+            left += _below(mix(key + (right + (turn << 32)).view(np.uint64) * GOLDEN), bound)
             left -= bound * (left >= bound)
             left, right = right, left
         value[outside] = landed = left * columns + right

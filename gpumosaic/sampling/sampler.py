@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
-from gpumosaic.sampling.randomness import Cells, permuted
+from gpumosaic.arrays import ceil_div
+from gpumosaic.sampling.orders import Order, Shuffled
+from gpumosaic.sampling.randomness import Cells
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Selection:
     """What a recipe asks of the sampler."""
 
     slots: int = 1  # sources for one output image; slot 0 is the main one
-    in_order: bool = False  # each image once, in dataset order
+    order: type[Order] = Shuffled
     pairs: bool = False
     timelines: Timelines | None = None
 
@@ -35,7 +38,12 @@ class Selection:
 
     def whole_groups(self, images: int) -> int:
         """The smallest batch size from `images` up that splits no group."""
-        return -(-images // self.group) * self.group
+        return ceil_div(images, self.group) * self.group
+
+
+class Choice(NamedTuple):
+    cells: Cells  # step by step
+    sources: np.ndarray  # (slots, n)
 
 
 @dataclass(frozen=True)
@@ -43,15 +51,19 @@ class Sampler:
     """One rank's columns of the global batches."""
 
     selection: Selection
-    images: int
+    order: Order
     seed: int
     global_batch: int
     columns: range
     window: int | None
 
     @property
+    def images(self) -> int:
+        return self.order.images
+
+    @property
     def steps_per_epoch(self) -> int:
-        return -(-self.images // self.global_batch)
+        return ceil_div(self.images, self.global_batch)
 
     @property
     def reach(self) -> int:
@@ -61,41 +73,42 @@ class Sampler:
             return 0
         return max(self.window, partners)
 
-    def choose(self, steps: range, bad: np.ndarray) -> tuple[Cells, np.ndarray]:
-        """The cells of these steps, row by row, with their sources (slots, n).
+    def choose(self, steps: range, bad: np.ndarray) -> Choice:
+        """The output images of these steps, with their sources.
 
         `bad` marks images known to be unreadable. Knowing saves a decode and never changes the result, since every
         rank walks the same chain of replacements until it meets a readable image.
         """
         cells = self._cells(steps)
-        if self.selection.in_order:
-            position = cells.step % self.steps_per_epoch * self.global_batch + cells.column
-            present = position < self.images
-            present[present] = ~bad[position[present]]
-            return cells.select(present), position[None, present]
+        if self.order.evaluates:
+            cells = cells.select(self._places(cells) < self.images)
+            mains = self._mains(cells)
+            return Choice(cells.select(~bad[mains]), mains[None, ~bad[mains]])
         if self.selection.timelines:
-            return cells, self._frames(cells, self.selection.timelines, bad)
+            return Choice(cells, self._frames(cells, self.selection.timelines, bad))
         if self.reach:
-            return cells, self._from_window(cells, steps, bad)
+            return Choice(cells, self._from_window(cells, steps, bad))
         leaders = cells.leaders(self.selection.group)
-        partners = leaders.below("partner", self.images, self.selection.slots - 1)
-        return cells, self._mended(leaders, np.vstack([self._mains(leaders), partners]), bad)
+        partners = self.order.drawn(leaders, "partner", self.selection.slots - 1)
+        return Choice(cells, self._mended(leaders, np.vstack([self._mains(leaders), partners]), bad))
 
     def _cells(self, steps: range) -> Cells:
         step = np.arange(steps.start, steps.stop).repeat(len(self.columns))
         column = np.tile(np.arange(self.columns.start, self.columns.stop), len(steps))
         return Cells(self.seed, self.steps_per_epoch, step, column)
 
+    def _places(self, cells: Cells) -> np.ndarray:
+        return cells.step % self.steps_per_epoch * self.global_batch + cells.column
+
     def _mains(self, cells: Cells) -> np.ndarray:
-        epoch, step = np.divmod(cells.step, self.steps_per_epoch)
-        return permuted(self.seed, epoch, (step * self.global_batch + cells.column) % self.images, self.images)
+        return self.order.at(self.seed, cells.epoch, self._places(cells), self.global_batch)
 
     def _mended(self, cells: Cells, sources: np.ndarray, bad: np.ndarray) -> np.ndarray:
         for attempt in count():
             failed = bad[sources]
             if not failed.any():
                 break
-            sources = np.where(failed, cells.below(f"replacement {attempt}", self.images, len(sources)), sources)
+            sources = np.where(failed, self.order.drawn(cells, f"replacement {attempt}", len(sources)), sources)
         return sources
 
     def _from_window(self, cells: Cells, steps: range, bad: np.ndarray) -> np.ndarray:

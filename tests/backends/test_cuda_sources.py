@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from hostcuda import arrays, compiler, stand_in
 from nvrtc import compiled
 
 from gpumosaic.backends.cuda.kernel_source import kernel_folder, kernel_source
-from gpumosaic.backends.cuda.render import render_defines
+from gpumosaic.backends.cuda.render import FEATURES, output_defines
 from gpumosaic.plan.output import DTYPES, OutputFormat
 
 ARCHITECTURES = ["75", "80", "86", "89", "90", "100", "120"]
@@ -18,11 +19,17 @@ NEEDS_CUPY = "needs CuPy (no GPU): install the cuda12 or cuda13 extra"
 
 
 def variants():
-    yield from (kernel_source(path.name) for path in kernel_folder().glob("*.cu") if path.name != "render.cu")
-    for dtype in DTYPES:
-        for layout, channels in (("nchw", 3), ("nhwc", 3), ("nchw", 1)):
-            for general in (False, True):
-                yield kernel_source("render.cu", **render_defines(OutputFormat.of(dtype, layout, channels), general))
+    """Every output form of the common kernels, and each further feature alone and with all the others."""
+    yield from (
+        kernel_source(path.name, SAMPLES=4) for path in kernel_folder().glob("*.cu") if path.name != "render.cu"
+    )
+    yield kernel_source("masks.cu", SAMPLES=1)
+    none, usual = dict.fromkeys(FEATURES, 0), OutputFormat.of()
+    for dtype, form, general in product(DTYPES, [("nchw", 3), ("nhwc", 3), ("nchw", 1)], (0, 1)):
+        yield kernel_source("render.cu", **output_defines(OutputFormat.of(dtype, *form)), **none | {"GENERAL": general})
+    for features in (["GENERAL", "STENCILS"], ["TONES", "FILTERED"], ["EFFECTS"], FEATURES):
+        for output in (usual, None) if "EFFECTS" in features else (usual,):
+            yield kernel_source("render.cu", **output_defines(output), **none | dict.fromkeys(features, 1))
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -37,9 +44,16 @@ def test_nvrtc_builds_every_variant_without_warning_or_spill(architecture):
 
 @pytest.mark.usefixtures("compiler")
 def test_kernels_stay_in_bounds_under_the_sanitizers():
-    tests = Path(__file__).with_name("test_renderers.py")
-    chosen = "(agrees or ingest or (output_form and not float16-1 and not float32-1)) and not cpu- and not cuda"
-    command = [sys.executable, "-m", "pytest", "-q", "-s", "-p", "no:cacheprovider", tests, "-k", chosen]
+    files = [
+        "backends/test_renderers",
+        "backends/test_scan",
+        "labels/test_outlines",
+        "plan/test_contract",
+        "plan/test_effects",
+    ]
+    tests = [Path(__file__).parents[1] / f"{name}.py" for name in files]
+    chosen = "(agrees or ingest or scan or (output_form and not float16-1 and not float32-1)) and not cpu and not cuda"
+    command = [sys.executable, "-m", "pytest", "-q", "-s", "-p", "no:cacheprovider", *tests, "-k", chosen]
     done = subprocess.run(command, env=compiler.sanitizer_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[:4000]
 
@@ -48,8 +62,10 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
     cupy = pytest.importorskip("cupy", reason=NEEDS_CUPY)
     cuda, ours = cupy.cuda, stand_in.StandInCupy()
     for real, names in [
-        (cupy, [*stand_in.FUNCTIONS, "empty", "asarray", "RawModule"]),
-        (cupy.ndarray, [*arrays.METHODS, "data", "get", "T"]),
+        (cupy, [*stand_in.FUNCTIONS, "ndarray", "asarray", "RawModule"]),
+        (cupy.ndarray, [*arrays.METHODS, "data", "flags", "get", "set", "size", "T"]),
+        (cuda.MemoryPointer, ["ptr", "__add__", "copy_from_host_async"]),
+        (cuda.PinnedMemoryPool, vars(ours.cuda.PinnedMemoryPool())),
         (cuda, vars(ours.cuda)),
         (cuda.Stream, ["null", "from_external", "record", "wait_event", "synchronize", "__cuda_stream__", "__enter__"]),
         (cuda.driver, vars(ours.cuda.driver)),

@@ -1,12 +1,14 @@
 """Streams, lifetimes and memory on real hardware. Other files add a `gpu` case to their own tests."""
 
 import gc
+import time
 
 import numpy as np
 import pytest
 from painted import endless
 
 import gpumosaic as gm
+from gpumosaic.backends.cuda.device import _memory_pools
 from gpumosaic.datasets.shapes import write_shapes
 
 pytestmark = pytest.mark.gpu
@@ -91,13 +93,51 @@ def test_memory_is_flat_over_a_thousand_steps(shapes, cupy):
     assert used[1] - used[0] < 128 << 20
 
 
-def test_a_hundred_loaders_leave_no_device_memory(shapes, cupy):
+def test_twenty_loaders_leave_no_device_memory(shapes, cupy):
     used = []
-    for count in (5, 100):
+    for count in (3, 20):
         for _ in range(count):
             # The short last batch splits a block of the memory pool, and outlives its loader.
             with gm.Loader(shapes.subset(range(40)), gm.Letterbox(512), 16, device="cuda") as loader:
                 *_, last = loader
             assert len(last) == 8
         used.append(used_memory(cupy))
-    assert used[1] - used[0] < 128 << 20
+    assert used[1] - used[0] < 24 << 20
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_steady_steps_take_nothing_from_the_driver_and_compile_nothing(shapes, cupy, cache):
+    recipe = gm.Yolo(256, effects=[gm.effects.Blur(0.002)] * cache)
+    with gm.Loader(shapes.subset(np.arange(3000) % 300), recipe, 32, device="cuda", cache=cache) as loader:
+        loop, marks = endless(loader), []
+        for steps in (300, 400):
+            for _ in range(steps):
+                batch = next(loop)  # noqa: F841 (held, as a training loop does)
+            marks.append(
+                [
+                    {name: pool.total_bytes() for name, pool in _memory_pools(cupy).items()},
+                    sum(map(len, cupy._util._memos)),
+                ]
+            )
+    assert marks[0] == marks[1]
+
+
+def test_a_cuda_graph_can_be_captured_while_the_loader_is_paused(shapes):
+    torch = pytest.importorskip("torch")
+    with loader_of(shapes, prefetch=50) as loader:
+        loop = endless(loader)
+        for _ in range(5):
+            images, graph = next(loop).torch().images, torch.cuda.CUDAGraph()
+            with loader.paused(), torch.cuda.graph(graph):
+                total = images.sum()
+                time.sleep(0.05)
+            graph.replay()
+            assert total.item() == images.sum().item()
+
+
+def test_a_card_that_is_full_of_torchs_idle_cache_still_feeds(shapes):
+    torch = pytest.importorskip("torch")
+    with loader_of(shapes) as loader:
+        loader.memory_bound  # noqa: B018 (makes its stream while there is room)
+        torch.empty(torch.cuda.mem_get_info()[0] - (16 << 20), dtype=torch.uint8, device="cuda")
+        assert sum(map(len, loader)) >= len(shapes)

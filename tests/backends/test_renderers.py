@@ -1,6 +1,7 @@
 """The kernels against the CPU renderer, and both against values worked out by hand."""
 
 import colorsys
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -23,6 +24,8 @@ RECIPES = {
     "yolo turned": gm.Yolo(61, degrees=180, shear=15, mixup=0.5),
     "yolo horizon": gm.Yolo(64, degrees=20, perspective=0.02),
     "letterbox": gm.Letterbox((66, 47)),
+    "detr": gm.Detr((50, 38), multi_scale=False),
+    "stretch": gm.Stretch((21, 75)),
 }
 
 
@@ -118,3 +121,19 @@ def test_ingest_averages_blocks_and_finds_the_mean(kernel, size, factors):
     framed = np.full((len(wanted) + 3, wanted.shape[1] + 3, 3), np.floor(wanted.mean(axis=(0, 1)) + 0.5))
     framed[1:-2, 1:-2] = wanted
     np.testing.assert_equal(stored[16:].reshape(-1, 4)[: framed.size // 3, :3], framed.reshape(-1, 3))
+
+
+@pytest.mark.parametrize(("size", "kept"), [((131, 101), (40, 31)), ((300, 7), (299, 1)), ((64, 48), (32, 24))])
+def test_ingest_samples_as_opencv_resizes(kernel, size, kept):
+    picture = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    stored = ingested(device_of(kernel), picture, (0, 0), kept=kept).get()[16:].reshape(-1, 4)
+    found = stored[: (kept[0] + 3) * (kept[1] + 3)].reshape(kept[1] + 3, -1, 4)[1:-2, 1:-2, :3]
+    assert np.abs(found.astype(int) - cv2.resize(picture, kept)).max() <= 1  # OpenCV's weights have 11 bits
+
+
+def test_a_launcher_refuses_what_its_kernel_would_misread(kernel):
+    pictures, data = photographs()
+    plan = random_plan(gm.Yolo(16), data, 4, 0)
+    for wrong in (replace(plan, layers=plan.layers[::-1]), replace(plan, images=plan.images[:2])):
+        with pytest.raises(TypeError, match="must be contiguous"):
+            render(kernel, wrong, pictures)

@@ -1,8 +1,10 @@
 """The loader's contract: batches, epochs and arguments."""
 
+import math
 import pickle
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import cv2
@@ -183,3 +185,59 @@ def test_a_wrong_setting_is_named(recipe, wrong):
 def test_the_package_imports_no_gpu_library_and_no_framework():
     code = "from gpumosaic import *; import sys; print({'cupy', 'nvidia.dali', 'torch', 'jax'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_evaluation_opens_val_or_must_be_told(tmp_path):
+    yaml = write_shapes(tmp_path, count=8)
+    assert [len(small(yaml, recipe).data) for recipe in (gm.Yolo(), gm.Letterbox(), gm.Stretch())] == [8, 2, 2]
+    assert [len(small(yaml, gm.Letterbox(), split="train").data), len(small(yaml, split="val").data)] == [8, 2]
+    yaml.write_text(yaml.read_text().replace("val: images/val", ""))
+    with pytest.raises(gm.DatasetError, match="pass split="):
+        small(yaml, gm.Letterbox())
+    with pytest.raises(ValueError, match="open already"):
+        small(gm.open_dataset(yaml), split="val")
+
+
+def test_a_setting_that_could_not_act_is_refused(painted):
+    with pytest.raises(ValueError, match="epochs must be given"):
+        gm.Yolo(close_mosaic=2)
+    with pytest.raises(ValueError, match="mosaic must be False"):
+        gm.Darknet(mixup=True)
+    with pytest.raises(ValueError, match="mosaic=0"):
+        gm.Yolo(rect=True)
+
+
+def test_boxes_that_the_filter_always_drops_are_counted_and_its_limits_are_fields(painted):
+    rows = [[0.5, 0.5, 0.4, 0.4], [0.2, 0.2, 0.001, 0.001], [0.5, 0.9, 0.9, 0.005]]
+    data = gm.Dataset.from_records([(painted.paths[0], rows, [0, 1, 2])])
+    with pytest.warns(gm.DatasetWarning, match="2 of 3 boxes .* min_side=2 and max_aspect=100"):
+        small(data, gm.Yolo(640))
+    with warnings.catch_warnings(action="error"):
+        batch = next(iter(small(data, gm.Yolo(640, min_side=0, max_aspect=math.inf))))
+    assert set(batch.classes.ravel()) >= {0, 1, 2}
+
+
+def test_rectangular_batches_are_as_large_as_their_images_need(painted, device):
+    aspects, seen = painted.sizes[:, 1] / painted.sizes[:, 0], []
+    for batch in small(painted, gm.Letterbox(128, rect=True), batch_size=6, device=device, dtype="uint8"):
+        sizes = batch.source_sizes * 128 / batch.source_sizes.max(axis=1, keepdims=True)
+        assert batch.size == tuple(np.ceil(sizes.max(axis=0) / 32) * 32) == batch.images.shape[:1:-1]
+        assert sum(assert_painted(*row[1:4]) for row in host_rows(batch)) > 5
+        seen += batch.host_indices.tolist()
+    assert aspects[seen].tolist() == sorted(aspects)
+
+
+def test_rectangular_training_shuffles_its_batches_and_sees_every_image(painted, device):
+    loader = small(painted, plain_yolo(128, mosaic=0, rect=True), batch_size=6, device=device, dtype="uint8")
+    first, second = run(loader, 8), run(loader, 8)
+    assert {row[0] for rows in first for row in rows} == set(range(45))
+    assert [rows[0][0] for rows in first] != [rows[0][0] for rows in second]
+    assert len({rows[0][1].shape for rows in first}) > 2
+    assert sum(assert_painted(*row[1:4], margin=4) for rows in first for row in rows) > 100
+
+
+def test_a_further_column_of_the_dataset_follows_its_boxes(painted, device):
+    data = replace(painted, extra_columns={"pair": np.column_stack([painted.classes, painted.track_ids]).astype("f8")})
+    batch = next(iter(small(data, device=device)))
+    wanted = np.dstack([to_host(batch.classes), to_host(batch.track_ids)]).clip(min=0)
+    np.testing.assert_equal(to_host(batch.extra_columns["pair"]), wanted)

@@ -107,7 +107,15 @@ def test_a_state_of_format_1_resumes_with_the_batches_of_its_release(painted):
     data = replace(painted, sizes=np.full((45, 2), 50, np.int32), listing=None)
     loader = gm.Loader(data, gm.Darknet(), 4, device="cpu")
     loader.load_state_dict(state)
-    cells, sources = loader._sampler().choose(range(3 * 12 + 2, 3 * 12 + 3), np.zeros(45, bool))
+    cells, sources = loader.sampler_now().choose(range(3 * 12 + 2, 3 * 12 + 3), np.zeros(45, bool))
     assert loader.state_dict() == state
     assert sources.tolist() == [[31, 7, 3, 11], [36, 40, 5, 19], [24, 44, 38, 12], [12, 15, 3, 17]]
     assert loader.recipe.draw(cells).cut.tolist() == [[311, 435, 445, 479], [215, 377, 353, 131]]
+
+
+def test_epoch_after_a_restore_names_the_one_that_the_next_loop_runs(painted):
+    for steps, epoch in ((3, 0), (4, 1), (5, 1)):
+        loader = loader_of(painted)
+        loader.load_state_dict(state_after(painted, steps))
+        assert loader.epoch == epoch
+        assert steps + sum(len(list(loader)) for _ in range(loader.epoch, 3)) == 12

@@ -1,8 +1,9 @@
 """Files that go bad after the dataset was opened."""
 
 import contextlib
+import errno
 import itertools
-import threading
+import os
 from pathlib import Path
 
 import cv2
@@ -13,6 +14,7 @@ from painted import assert_painted, assert_same, plain_darknet, plain_yolo, run,
 import gpumosaic as gm
 from gpumosaic.arrays import to_host
 from gpumosaic.backends.cuda.dali import DaliPipeline
+from gpumosaic.images import decoding
 
 BAD = [3, 10, 11, 22]
 
@@ -85,7 +87,7 @@ def test_a_disk_that_goes_in_mid_run_raises_too(tmp_path, device):
     for path in data.paths:
         Path(path).unlink()
     with pytest.raises(gm.DatasetError, match="could not be read"):
-        list(loader)
+        run(loader, 500)  # a GPU holds several epochs of so small a dataset
 
 
 def test_an_error_in_the_background_is_raised_in_the_loop(painted, monkeypatch):
@@ -101,23 +103,78 @@ def test_a_cluster_of_bad_files_does_not_end_an_evaluation(tmp_path):
     assert sum(map(len, gm.Loader(data, gm.Letterbox(16), 4, device="cpu"))) == 170
 
 
-@pytest.mark.parametrize("seen", [True, False])
-def test_batches_are_right_after_the_decoder_failed_in_mid_call(painted, host_gpu, monkeypatch, seen):
-    data = painted.subset(np.arange(900) % 45)
+@pytest.mark.parametrize("error", [ZeroDivisionError, MemoryError])
+def test_batches_are_right_after_the_decoder_failed_in_mid_call(jpegs, host_gpu, monkeypatch, error):
+    data = jpegs.subset(np.arange(900) % 45)
     wanted = run(gm.Loader(data, gm.Letterbox(16), 64, device="cuda"), 6)
-    take, calls, struck = DaliPipeline.take, itertools.count(), threading.Event()
+    take, calls = DaliPipeline.take, itertools.count()
 
     def failing_once(pipeline):
-        images = take(pipeline)
+        taken = take(pipeline)
         if next(calls) == 1:
-            struck.set()
-            raise MemoryError
-        return images
+            raise error
+        return taken
 
     monkeypatch.setattr(DaliPipeline, "take", failing_once)
     loader = gm.Loader(data, gm.Letterbox(16), 64, device="cuda")
-    with pytest.raises(MemoryError) if seen else contextlib.nullcontext():
-        run(loader, 2 if seen else 1)
-    assert struck.wait(60)
+    with contextlib.nullcontext() if error is MemoryError else pytest.raises(error):  # room is made, and it goes on
+        run(loader, 2)
     loader.set_epoch(0)
     assert_same(run(loader, 6), wanted)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.parametrize("recipe", [gm.Yolo(16), gm.Letterbox(16)], ids=["training", "evaluation"])
+def test_a_file_that_was_away_comes_back_and_damage_is_remembered(tmp_path, device, recipe, suffix, caplog):
+    data = write_painted(tmp_path, 40, suffix)
+    files = [Path(path) for path in data.paths[:6]]
+    contents = [file.read_bytes() for file in files]
+    files[0].write_bytes(b"damaged")
+    for file in files[1:]:
+        file.unlink()
+    with gm.Loader(data, recipe, 8, device=device, cache=True) as loader:
+        for _ in range(2):
+            assert {i for batch in loader for i in batch.host_indices} == set(range(6, 40))
+        for file, content in zip(files[1:], contents[1:], strict=True):
+            file.write_bytes(content)
+        assert {i for batch in loader for i in batch.host_indices} == set(range(1, 40))
+        assert [problem.path for problem in loader.problems] == [data.paths[0]]
+    lacking = [record.args[0] for record in caplog.records if "evaluation lacks" in record.msg]
+    assert lacking == ([6, 6, 1] if isinstance(recipe, gm.Letterbox) else [])
+
+
+@pytest.mark.parametrize("number", [errno.EMFILE, errno.EIO, errno.ESTALE])
+def test_a_fault_of_one_moment_loses_nothing(painted, monkeypatch, number):
+    failing, real = set(painted.paths[::3]), decoding.open_binary
+
+    def flaky(path):
+        if path in failing:
+            failing.discard(path)
+            raise OSError(number, os.strerror(number))
+        return real(path)
+
+    monkeypatch.setattr(decoding, "open_binary", flaky)
+    loader = gm.Loader(painted, gm.Letterbox(16), 8, device="cpu", strict=True)
+    assert (sum(map(len, loader)), failing) == (45, set())
+
+
+def test_a_decoder_without_memory_does_not_call_a_file_damaged(painted, monkeypatch):
+    def starved(*_):
+        error = cv2.error()
+        error.code, error.err = cv2.Error.StsNoMem, "Failed to allocate"
+        raise error
+
+    monkeypatch.setattr(cv2, "imdecode", starved)
+    with pytest.raises(MemoryError):
+        list(loader := gm.Loader(painted, gm.Letterbox(16), 8, device="cpu"))
+    assert not loader.problems
+
+
+def test_the_limit_counts_files_however_often_they_are_listed(tmp_path):
+    files = write_painted(tmp_path, 20, sides=(20, 24))
+    Path(files.paths[0]).unlink()
+    assert len(list(gm.Loader(files.subset(np.r_[np.zeros(500, int), 1:20]), gm.Yolo(16), 100, device="cpu"))) == 6
+    for path in files.paths[1:15]:
+        Path(path).unlink()
+    with pytest.raises(gm.DatasetError, match="could not be read"):
+        list(gm.Loader(files.subset(np.arange(1000) % 20), gm.Yolo(16), 16, device="cpu"))

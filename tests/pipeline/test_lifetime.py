@@ -82,7 +82,7 @@ def test_a_view_or_an_export_alone_keeps_its_pixels(painted):
 def test_a_forked_child_starts_threads_of_its_own(tmp_path):
     script = """
 import os, sys, gpumosaic as gm
-loader = gm.Loader(sys.argv[1], gm.Letterbox(64), 4, device="cpu", cache=True)
+loader = gm.Loader(sys.argv[1], gm.Letterbox(64), 4, split="train", device="cpu", cache=True)
 list(loader)
 if not os.fork():
     sys.exit(sum(map(len, loader)))
@@ -113,4 +113,4 @@ def test_exit_and_ctrl_c_stop_the_threads(tmp_path, way):
             process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=60)
     assert errors.splitlines()[-1:] == (["KeyboardInterrupt"] if way == "loop" else [])
-    assert errors.count("Traceback") == (way == "loop")
+    assert "Exception in" not in errors and "Exception ignored" not in errors

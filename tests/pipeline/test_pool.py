@@ -1,14 +1,28 @@
 """Decodes, memory, shrinking and the cache."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
-from painted import assert_painted, assert_same, endless, paint, plain_darknet, run, write_painted
+from painted import (
+    assert_painted,
+    assert_same,
+    endless,
+    host_rows,
+    paint,
+    plain_darknet,
+    plain_yolo,
+    run,
+    write_painted,
+)
 
 import gpumosaic as gm
 from gpumosaic.arrays import to_host
 from gpumosaic.backends.sources import Sources
+from gpumosaic.labels.table import Labels
 from gpumosaic.pipeline.cache import cache_budget
+from gpumosaic.pipeline.planner import Planner
 
 
 def decodes_per_image(loader, steps):
@@ -48,7 +62,8 @@ def test_a_budget_keeps_a_fixed_share(painted):
 
 
 @pytest.mark.parametrize(
-    ("text", "size"), [("8GiB", 8 << 30), ("1.5 gb", 1_500_000_000), ("512MiB", 1 << 29), (True, 250), (False, 0)]
+    ("text", "size"),
+    [("8GiB", 8 << 30), ("1.5 gb", 1_500_000_000), ("512MiB", 1 << 29), ("8G", 8 << 30), (True, 250), (False, 0)],
 )
 def test_budgets_are_read_as_written(text, size):
     assert cache_budget(text, room=1000) == size
@@ -127,3 +142,40 @@ def test_the_cache_is_given_back_when_memory_runs_out(painted, host_gpu, caplog)
     host_gpu.memory_limit = 0
     with pytest.raises(MemoryError):
         list(loader)
+
+
+def test_planning_memory_follows_the_boxes_in_hand(painted):
+    counts = np.r_[np.full(300, 4000), np.full(50_000, 2)]
+    boxes, ids = np.full((counts.sum(), 4), 0.5, np.float32), np.zeros(counts.sum(), np.int32)
+    data = replace(
+        painted.subset(np.zeros(len(counts), int)),
+        box_starts=np.r_[0, counts.cumsum()],
+        boxes=boxes,
+        classes=ids,
+        track_ids=ids,
+    )
+    loader = gm.Loader(data, gm.Letterbox(16), 8, device="cpu")
+    planner = Planner(loader.recipe, loader.sampler_now(), Labels.of(data), 1024)
+    assert [len(planner.plan(step, np.zeros(len(data), bool)).steps) for step in (0, 100)] == [6, 128]
+
+
+@pytest.mark.parametrize("recipe", [plain_yolo(64, mosaic=0, scale=(6, 6)), plain_darknet(64, mosaic=False, resize=9)])
+def test_shrinking_keeps_the_pixels_that_the_recipe_zooms_in_on(tmp_path, recipe):
+    data = write_painted(tmp_path, 2, sides=(380, 400))
+    assert_same(*(run(gm.Loader(data, recipe, 4, device="cpu", shrink=shrink), 2) for shrink in (True, False)))
+
+
+def test_a_recipe_that_zooms_further_gets_sharper_sources_in_mid_epoch(tmp_path, device):
+    data, near = write_painted(tmp_path, 8, sides=(380, 400)), plain_yolo(64, scale=(6, 6))
+    loader = gm.Loader(data, plain_yolo(64), 4, device=device, cache=True)
+    next(loop := iter(loader))
+    loader.set_recipe(near)
+    assert_same(host_rows(next(loop)), run(gm.Loader(data, near, 4, device=device), 2)[1])
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+def test_linear_shrinking_is_opencvs_resize(tmp_path, device, suffix):
+    cv2.imwrite(path := str(tmp_path / f"a{suffix}"), np.random.default_rng(0).integers(0, 256, (300, 500), np.uint8))
+    data = gm.Dataset.from_records([(path, [[0.5] * 4], [0])])
+    (batch,) = gm.Loader(data, gm.Letterbox((85, 51)), 1, device=device, dtype="uint8", layout="nhwc", shrink="linear")
+    assert np.abs(to_host(batch.images)[0].astype(int) - cv2.resize(cv2.imread(path), (85, 51))).max() <= 2

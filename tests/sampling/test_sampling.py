@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from gpumosaic.sampling.orders import Shuffled
 from gpumosaic.sampling.randomness import Cells, permuted
 from gpumosaic.sampling.sampler import Sampler, Selection, Timelines
 
@@ -8,7 +9,9 @@ from gpumosaic.sampling.sampler import Sampler, Selection, Timelines
 def sources_of(selection, images, batch, steps, window=8, bad=(), seed=0):
     """(slots, steps, columns)"""
     marks = np.isin(np.arange(images), bad)
-    _, sources = Sampler(selection, images, seed, batch, range(batch), window).choose(steps, marks)
+    _, sources = Sampler(selection, Shuffled(np.ones((images, 2))), seed, batch, range(batch), window).choose(
+        steps, marks
+    )
     return sources.reshape(selection.slots, len(steps), batch)
 
 

@@ -1,47 +1,34 @@
 """Spreading the decoding and rendering of batches over threads."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-import psutil
 
-from gpumosaic.backends.base import Backend
+from gpumosaic.arrays import shareable_copy
+from gpumosaic.backends.base import Backend, Rendered, Request, Scene, without_traceback
 from gpumosaic.backends.cpu.buffers import Buffers
-from gpumosaic.backends.cpu.render import render_image
+from gpumosaic.backends.cpu.render import fill_masks, fit_outlines, render_image
 from gpumosaic.backends.cpu.store import Store
 from gpumosaic.backends.cpu.warp import Source
 from gpumosaic.backends.sources import Sources
 from gpumosaic.images.headers import ImageError
-from gpumosaic.machine.launcher import local_world_size
-from gpumosaic.machine.threads import Workers
+from gpumosaic.labels.table import Labels
+from gpumosaic.machine.resources import usable_memory
 from gpumosaic.plan.output import OutputFormat
-from gpumosaic.plan.records import Plan
-
-MOST_IMAGES_PER_TASK = 8  # handing a task to a thread costs as much as rendering a thumbnail
 
 
-@contextmanager
-def _when_done(tasks: list[Future[None]], images: np.ndarray) -> Iterator[np.ndarray]:
-    _wait(tasks)
-    yield images
-
-
-def _wait(tasks: list[Future[None]]) -> None:
-    for task in reversed(tasks):  # the last is done last, so this thread wakes once
-        task.result()
-
-
+@dataclass(eq=False)
 class CpuBlock:
-    def __init__(self, count: int) -> None:
-        self.handles = np.array([Source() for _ in range(count)], object)
-        self.failures: dict[int, str] = {}
-        self.tasks: list[Future[None]] = []
+    handles: np.ndarray
+    failures: dict[int, ImageError]
+    wait: Callable[[], None]
 
-    def finish(self) -> dict[int, str]:
-        _wait(self.tasks)
+    def finish(self) -> dict[int, ImageError]:
+        self.wait()
         return self.failures
 
 
@@ -49,56 +36,61 @@ class CpuBackend(Backend):
     xp = np
     handle_dtype = object
     chunk_images = 1024
-    steps_in_flight = 0
+    stretch_images = 1
+    stretches_in_flight = 0
+    renders_ahead = True
 
     def __init__(self, sources: Sources, output: OutputFormat, threads: int) -> None:
-        self._sources, self._output, self._threads = sources, output, threads
-        self._store, self._buffers = Store(output), Buffers()
-        self._workers = Workers(threads)
-        self.images_ahead = 2 * threads
+        super().__init__(sources, threads)
+        self._output, self._store, self._buffers = output, Store(output), Buffers()
+        self.images_ahead, self.fit_outlines, self.fill_masks = 2 * threads, fit_outlines, fill_masks
 
     def stored_bytes(self) -> np.ndarray:
-        return 3 * self._sources.sizes.prod(axis=1, dtype=np.int64)
+        return 3 * self.sources.sizes.prod(axis=1, dtype=np.int64)
 
     def cache_room(self) -> int:
-        return psutil.virtual_memory().total // local_world_size()
+        return usable_memory()
 
     def working(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _spread(self, work: Callable[[int], None], count: int) -> list[Future[None]]:
-        def run(first: int) -> None:
-            for item in range(first, min(first + share, count)):
-                work(item)
+    def on_device(self, labels: Labels) -> Labels:
+        return labels
 
-        share = max(1, min(count // (2 * self._threads), MOST_IMAGES_PER_TASK))
-        return [self._workers.submit(run, first) for first in range(0, count, share)]
-
-    def decode(self, indices: np.ndarray) -> CpuBlock:
-        block = CpuBlock(len(indices))
-        wanted, handles, failures = indices.tolist(), block.handles, block.failures
+    def decode(self, indices: np.ndarray, lasting: bool) -> CpuBlock:
+        wanted, handles = indices.tolist(), np.array([Source() for _ in indices], object)
+        failures: dict[int, ImageError] = {}
 
         def load(item: int) -> None:
             try:
-                handles[item].pixels = self._sources.load(wanted[item])
+                handles[item].pixels = self.sources.load(wanted[item])
             except ImageError as error:
-                failures[wanted[item]] = str(error)
+                failures[wanted[item]] = without_traceback(error)
 
-        block.tasks = self._spread(load, len(wanted))
-        return block
+        return CpuBlock(handles, failures, partial(self._workers.wait, self._workers.submit(load, len(wanted))))
 
     def prepare(
-        self, plan: Plan, size: tuple[int, int], handles: np.ndarray, keep: Any
-    ) -> AbstractContextManager[np.ndarray]:
-        images = self._buffers.empty(self._output.shape(len(plan), size), self._output.dtype)
+        self, scene: Scene, requests: Sequence[Request], handles: np.ndarray, keep: Any
+    ) -> list[Callable[[], Rendered]]:
+        first = requests[0].rows.start
+        return [self._begin(scene, request, handles[request.rows.start - first :]) for request in requests]
 
-        def render(item: int) -> None:
-            self._store(render_image(plan, item, handles[item]), images[item])
+    def _begin(self, scene: Scene, request: Request, handles: np.ndarray) -> Callable[[], Rendered]:
+        first, count = request.rows.start, request.rows.stop - request.rows.start
+        images = self._buffers.empty(self._output.shape(count, request.size), self._output.dtype)
+        work = self._workers.submit(
+            lambda item: self._store(render_image(scene, first + item, handles[item]), images[item]), count
+        )
+        arrays = {
+            name: shareable_copy(piece.table[piece.first : piece.first + piece.rows].reshape(piece.shape))
+            for name, piece in request.labels.items()
+        }
 
-        return _when_done(self._spread(render, len(plan)), images)
+        def finished() -> Rendered:
+            self._workers.wait(work)
+            return Rendered(arrays | {"images": images})
+
+        return finished
 
     def trim(self) -> None:
         self._buffers.clear()
-
-    def close(self) -> None:
-        self._workers.close()

@@ -8,6 +8,7 @@ import numpy as np
 
 Rect = tuple[int, int, int, int]
 BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+MOST_TAPS, TAP_SLACK = 64, 0.01  # of the filter, along each axis; as in kernels/render.cu
 
 
 class Source:
@@ -58,21 +59,33 @@ def upright_area(rect: Sequence[float], to_layer: Sequence[float], bounds: Rect)
     return max(min(x0, x1), left), max(min(y0, y1), top), min(max(x0, x1), right), min(max(y0, y1), bottom)
 
 
-def warp_upright(out: np.ndarray, x: int, y: int, tile: np.void, to_layer: Sequence[float], source: Source) -> None:
+def warp_upright(
+    out: np.ndarray, x: int, y: int, tile: np.void, to_layer: Sequence[float], source: Source, filtered: bool = False
+) -> None:
     """Fill `out`, whose first pixel is output pixel (x, y)."""
     scale_x, scale_y, shift_x, shift_y = tile["to_source"].tolist()
     step_x, step_y, (height, width, _) = to_layer[0] * scale_x, to_layer[4] * scale_y, out.shape
+    across, down = (_tap_count(step_x), _tap_count(step_y)) if filtered else (1, 1)
     # OpenCV puts pixel centres on whole numbers, hence the halves.
-    first_x = ((x + 0.5) * to_layer[0] + to_layer[2]) * scale_x + shift_x - 0.5
-    first_y = ((y + 0.5) * to_layer[4] + to_layer[5]) * scale_y + shift_y - 0.5
-    xs, ys = (first_x, first_x + step_x * (width - 1)), (first_y, first_y + step_y * (height - 1))
+    first_x = ((x + 0.5 / across) * to_layer[0] + to_layer[2]) * scale_x + shift_x - 0.5
+    first_y = ((y + 0.5 / down) * to_layer[4] + to_layer[5]) * scale_y + shift_y - 0.5
+    step_x, step_y, taps = step_x / across, step_y / down, (width * across, height * down)
+    xs, ys = (first_x, first_x + step_x * (taps[0] - 1)), (first_y, first_y + step_y * (taps[1] - 1))
     crop, left, top = _crop(source, tile["clamp"].tolist(), xs, ys)
     matrix = np.array([[step_x, 0, first_x - left], [0, step_y, first_y - top]])
-    cv2.warpAffine(crop, matrix, (width, height), dst=out, flags=BILINEAR, borderMode=cv2.BORDER_REPLICATE)
+    if across == down == 1:
+        cv2.warpAffine(crop, matrix, taps, dst=out, flags=BILINEAR, borderMode=cv2.BORDER_REPLICATE)
+    else:
+        fine = cv2.warpAffine(crop, matrix, taps, flags=BILINEAR, borderMode=cv2.BORDER_REPLICATE)
+        cv2.resize(fine, (width, height), dst=out, interpolation=cv2.INTER_AREA)
 
 
-def slanted_area(rect: Sequence[float], to_layer: Sequence[float], bounds: Rect) -> tuple[Rect, np.ndarray] | None:
-    """As `upright_area` for any homography: the enclosing rectangle with a mask, or None if no pixel is covered."""
+def _tap_count(step: float) -> int:
+    return min(max(math.ceil(abs(step) - TAP_SLACK), 1), MOST_TAPS)
+
+
+def slanted_area(rect: Sequence[float], to_layer: Sequence[float], bounds: Rect) -> tuple[Rect, np.ndarray | None]:
+    """As `upright_area` for any homography: the enclosing rectangle with a mask."""
     left, top, right, bottom = bounds
     x, y, w = np.reshape(to_layer, (3, 3))
     # Each side of the tile is a half-plane of the output, and so cuts each row of pixels at one point.
@@ -83,7 +96,7 @@ def slanted_area(rect: Sequence[float], to_layer: Sequence[float], bounds: Rect)
     stop = np.where(slope < 0, crossing, right).min(axis=0).clip(left, right).astype(np.int16)
     covered = np.flatnonzero(start < stop)
     if not len(covered):
-        return None
+        return (0, 0, 0, 0), None
     rows = slice(int(covered[0]), int(covered[-1]) + 1)
     x0, x1 = int(start[covered].min()), int(stop[covered].max())
     columns = np.arange(x0, x1, dtype=np.int16)

@@ -49,7 +49,8 @@ def blur_tiles(device: Device, tiles: np.ndarray, sharp: np.ndarray) -> Array:
     boxes = (sharp["rect"] - np.tile(corner[owner], 2)).clip(0, np.tile(size[owner], 2))
     spared = np.column_stack([owner, boxes]).astype(np.int32, order="C")
 
-    _tables, (blurs_at, weights_at, spared_at) = device.upload(blurs, weights, spared)
+    _tables, addresses = device.upload(blurs, weights, spared)
+    blurs_at, weights_at, spared_at = map(np.uint64, addresses)
     width, height = grown.max(axis=0)
     grid = blocks(width, BLOCK[0]), blocks(height, BLOCK[1]), len(blurs)
     device.kernel("blur.cu", "draw_sharp")(grid, BLOCK, (blurs_at,))

@@ -2,7 +2,9 @@
 
 import importlib
 import os
+import weakref
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from gpumosaic.errors import DeviceError
 from gpumosaic.machine.installation import ON_CPU
 
 DEPTH = 2
-OUT_OF_MEMORY = ("out of memory", "Can't allocate", "bad_alloc")
+PRIMER = str(Path(__file__).with_name("primer.jpg"))
+OUT_OF_MEMORY = ("out of memory", "Can't allocate", "bad_alloc", "cudaErrorMemoryAllocation", "ALLOCATOR_FAILURE")
 
 
 def _path_table(paths: Sequence[str]) -> np.ndarray:
@@ -46,7 +49,9 @@ class DaliPipeline:
             # be parsed on several threads. This operator raises instead; the reshape, to -1, makes the decoder wait.
             shapes = dali.fn.peek_image_shape(files, dtype=dali.types.INT32)
             parsed = dali.fn.reshape(files, shape=shapes[:1] * 0 - 1)
-            self._pipeline.set_outputs(decoded(parsed, device, hw_decoder_load))
+            self._pipeline.set_outputs(
+                decoded(parsed, device, hw_decoder_load), files if device is None else files.gpu()
+            )
         try:
             self._pipeline.build()
         except RuntimeError as error:
@@ -54,36 +59,34 @@ class DaliPipeline:
             raise DeviceError(
                 f"DALI cannot start ({' '.join(str(error).split())}): run `gpumosaic doctor`, {ON_CPU}."
             ) from error
-        self._surplus = 0
-
-    def prime(self, paths: Sequence[str]) -> None:
-        """Call once, before `start`, with a batch of the usual size. Its pixels are thrown away.
-
-        The first schedule_run() runs DEPTH batches: feed too few, and outputs lag their inputs from then on. And the
-        first batch's size fixes, as a count, how many images the JPEG hardware gets of every later one.
-        """
+        # The first schedule_run() runs DEPTH batches: feed too few, and outputs lag their inputs from then on. And the
+        # first batch's size fixes, as a count, how many images the JPEG hardware gets of every later one.
         self._surplus = DEPTH - 1
         for _ in range(self._surplus):
-            self._pipeline.feed_input("paths", _path_table(paths))
+            self._pipeline.feed_input("paths", _path_table([PRIMER] * max_batch))
 
     def start(self, paths: Sequence[str]) -> None:
         self._pipeline.feed_input("paths", _path_table(paths))
         self._pipeline.schedule_run()
 
-    def take(self) -> Any:
-        """Wait for the oldest batch. Its pixels are ready for any stream, and live as long as it is held.
+    def take(self) -> tuple[Any, Any]:
+        """Wait for the oldest batch: its pictures and its files. They are ready for any stream, and live while held.
 
         Raises RuntimeError, for the whole batch, if DALI dislikes one of its files.
         """
         try:
             for _ in range(self._surplus + 1):
-                (images,) = self._pipeline.share_outputs()
+                images, files = self._pipeline.share_outputs()
                 self._pipeline.release_outputs()
         except RuntimeError as error:
             _raise_if_out_of_memory(error)
             raise
         self._surplus = 0
-        return images
+        return images, files
+
+    def disown(self) -> None:
+        """DALI waits for its pipelines when Python exits, which for one with a stalled read is for ever."""
+        type(self._pipeline)._pipes.discard(weakref.ref(self._pipeline))
 
 
 def release_dali_memory() -> None:

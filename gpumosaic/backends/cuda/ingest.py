@@ -1,10 +1,12 @@
 """The launcher of kernels/ingest.cu."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpumosaic.backends.cuda.device import Device, blocks
 
-INGEST = np.dtype([("decoded", "u8"), ("source", "u8"), ("size", "i4", 2), ("factors", "i4", 2)])
+INGEST = np.dtype([("decoded", "u8"), ("source", "u8"), ("size", "i4", 2), ("kept", "i4", 2), ("factors", "i4", 2)])
 SOURCE_HEADER_BYTES, FRAME = 16, 3
 BAND, LANES, BLOCK = 16, 32, 128
 
@@ -15,12 +17,29 @@ def source_bytes(sizes: np.ndarray) -> np.ndarray:
 
 
 def ingest(
-    device: Device, decoded: list[int], sizes: np.ndarray, factors: np.ndarray, targets: list[int], grey: bool
+    device: Device,
+    decoded: Sequence[int],
+    targets: Sequence[int],
+    sizes: np.ndarray,
+    kept: np.ndarray,
+    factors: np.ndarray | int = 1,
+    grey: bool = False,
 ) -> None:
-    """Queue the copy of dense RGB images at the addresses `decoded` to the pool addresses `targets`."""
+    """Queue the copy of dense RGB images at the addresses `decoded` to the pool addresses `targets`.
+
+    They shrink from `sizes` to `kept` by averaging blocks of `factors`, or with factors of 0 by bilinear sampling.
+    """
     jobs = np.empty(len(decoded), INGEST)
-    jobs["decoded"], jobs["source"], jobs["size"], jobs["factors"] = decoded, targets, sizes, factors
-    width, height = (-(-sizes // factors)).max(axis=0)
+    jobs["decoded"], jobs["source"], jobs["size"], jobs["kept"], jobs["factors"] = (
+        decoded,
+        targets,
+        sizes,
+        kept,
+        factors,
+    )
+    if not (jobs["decoded"].all() and jobs["source"].all() and (kept >= 1).all() and (kept <= sizes).all()):
+        raise ValueError("ingest needs addresses, and sizes that shrink to at least a pixel.")
+    width, height = kept.max(axis=0)
     # Dropping these two after the launches is safe: their memory is reused only by later work on this stream.
     table, _ = device.upload(jobs)
     sums = device.xp.zeros((len(jobs), 3, LANES), np.uint64)

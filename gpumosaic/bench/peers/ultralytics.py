@@ -11,7 +11,7 @@ from typing import Any
 from gpumosaic.bench.copies import Copies
 from gpumosaic.bench.streams import waiter
 from gpumosaic.bench.timing import Pace, Stream, measure
-from gpumosaic.machine.launcher import usable_cores
+from gpumosaic.machine.resources import usable_cores
 from gpumosaic.recipes import Yolo
 
 BUFFER_BATCHES = 8  # a worker keeps this many batches' images as partners, and is slower until it has them

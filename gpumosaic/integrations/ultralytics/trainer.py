@@ -13,7 +13,7 @@ from gpumosaic.datasets import Dataset
 from gpumosaic.integrations.ultralytics import refusals
 from gpumosaic.integrations.ultralytics.train_loader import TrainLoader
 from gpumosaic.integrations.ultralytics.training_set import TrainingSet, open_training_set
-from gpumosaic.machine import launcher
+from gpumosaic.machine import launcher, resources
 from gpumosaic.recipes.yolo.recipe import Yolo
 
 # The trainer closes the mosaic itself, since `time=` moves the last epoch as it runs.
@@ -65,7 +65,7 @@ class Trainer(DetectionTrainer):
             return super().get_dataloader(dataset_path, batch_size, rank, mode)
         data = self.build_dataset(dataset_path).data
         # `rank` counts within one machine, so it only tells whether to shard.
-        rank, world_size = (0, 1) if rank == -1 else launcher.rank_and_world_size()
+        rank, world_size = (0, 1) if rank == -1 else launcher.launch()[:2]
         device = str(self.device) if self.device.type == "cuda" else "cpu"
         cache = self._loader_cache(device)
         augmentation = {name: value for name, value in vars(self.args).items() if name in _AUGMENTATION_ARGUMENTS}
@@ -74,7 +74,7 @@ class Trainer(DetectionTrainer):
             data,
             Yolo(size=self.args.imgsz, channels=self.data["channels"], **augmentation),
             batch_size=min(batch_size, math.ceil(len(data) / world_size)),  # as stock: no repeats to fill one batch
-            threads=min(max(self.args.workers, 1), launcher.usable_cores()),
+            threads=min(max(self.args.workers, 1), resources.usable_cores()),
             seed=self.args.seed,
             deterministic=self.args.deterministic,
             device=device,

@@ -53,11 +53,6 @@ def open_training_set(sources: str | list[str], args: Any, description: dict[str
         data = data.keep_boxes(np.isin(data.classes, args.classes))
     if args.single_cls:
         data = replace(data, classes=np.zeros_like(data.classes), names=list(description["names"].values()))
-    if data.polygons:
-        LOGGER.warning(
-            "gpumosaic: polygon labels train as their bounding boxes. The stock loader fits each box to what stays "
-            "visible of its polygon, so its boxes are tighter on cut or rotated objects."
-        )
     return data
 
 

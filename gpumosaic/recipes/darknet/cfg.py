@@ -100,6 +100,9 @@ def read_cfg(path: str | os.PathLike[str], make: Callable[..., R], changes: dict
         cause = "ignored, and mixup with it: darknet has no cutmix for detectors."
         warnings.warn(str(net.fault("cutmix", cause)), stacklevel=3)
         settings["mixup"] = False
+    if settings["mixup"] and "mixup" not in changes and changes.get("mosaic", settings["mosaic"]):
+        warnings.warn(str(net.fault("mixup", "ignored, as darknet does where mosaic is on.")), stacklevel=3)
+        settings["mixup"] = False
     try:
         size = net.read_required("width"), net.read_required("height")
         return make(**{"size": size, "channels": net.read_required("channels"), **settings, **changes})

@@ -4,22 +4,28 @@ Arrays are (axis, slot, image), x before y. The crop is worked out in float32 an
 because every step truncates to whole pixels and a last bit moves the result.
 """
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpumosaic.labels.boxes import move_boxes
 from gpumosaic.labels.table import Labels
-from gpumosaic.plan.records import IMAGE, NO_SOURCE, SAME_COLOUR, SHARP, TILE, BoxRule, Plan, flat_layers, records
-
-if TYPE_CHECKING:
-    from gpumosaic.recipes.darknet.recipe import Darknet
+from gpumosaic.plan import NO_SOURCE, BoxRule, Plan, assemble, tiles
+from gpumosaic.plan.records import SHARP
 
 FAR_SIDE = np.array([[0, 1, 0, 1], [0, 0, 1, 1]], np.float32)[..., None]  # the quadrant is right, is below
 HUE_TURN = np.float32(358 / 360)  # darknet adds 179 x the draw to a hue that has 180 steps
 BACKGROUND_BLUR = 17
-ONE_PIXEL = 0.999  # a box of exactly one pixel stays, whatever the rounding
+
+
+class Settings(NamedTuple):
+    jitter: float
+    resize: float
+    letter_box: bool
+    mosaic: bool
+    mosaic_bound: bool
+    box_rule: BoxRule
 
 
 @dataclass(frozen=True)
@@ -41,16 +47,16 @@ class Draws:
     seed: np.ndarray  # (n,)
 
 
-def margins(recipe: "Darknet", draws: Draws, source: np.ndarray) -> np.ndarray:
+def margins(settings: Settings, draws: Draws, source: np.ndarray) -> np.ndarray:
     """What the crop cuts from the near and the far edge of sources of size `source`; negative pads."""
-    reach = np.trunc(source * np.float32(recipe.jitter))
+    reach = np.trunc(source * np.float32(settings.jitter))
     margin = np.trunc(draws.jitter * (2 * reach) - reach)
-    if recipe.resize != 1:
-        resize = np.float32(recipe.resize)
+    if settings.resize != 1:
+        resize = np.float32(settings.resize)
         least = np.trunc(source * (1 - 1 / (1 / resize if resize > 1 else resize)) / 2)
         most = np.trunc(source * (1 - 1 / resize) / 2) if resize > 1 else 0
         margin = np.trunc(margin + (draws.resize[:, None] * (most - least) + least))
-    if recipe.letter_box:
+    if settings.letter_box:
         (width, height), aspect = source, np.divide(*draws.size.astype(np.float32))
         wide = width / height / aspect > 1
         margin = np.trunc(
@@ -59,17 +65,17 @@ def margins(recipe: "Darknet", draws: Draws, source: np.ndarray) -> np.ndarray:
     return margin
 
 
-def lay_out(recipe: "Darknet", draws: Draws, sources: np.ndarray, labels: Labels) -> Plan:
+def lay_out(settings: Settings, draws: Draws, sources: np.ndarray, labels: Labels) -> Plan:
     slots, count = sources.shape
     source, size = labels.sizes.take(sources, axis=1), draws.size.astype(np.float32)[:, None]
-    far_side = FAR_SIDE if recipe.mosaic else FAR_SIDE[:, :1]
+    far_side = FAR_SIDE if settings.mosaic else FAR_SIDE[:, :1]
     # A lone tile is the first quadrant of a mosaic that is cut at the far corner.
-    cut = np.where(draws.combined & recipe.mosaic, draws.cut, draws.size).astype(np.float32)[:, None]
+    cut = np.where(draws.combined & settings.mosaic, draws.cut, draws.size).astype(np.float32)[:, None]
     mirror = np.stack([draws.flip, np.zeros_like(draws.flip)]).astype(np.float32)
     far_is_outer = np.abs(far_side - mirror)  # 1 where the source's far edge points away from the cut
 
     # Choices are products with 0 or 1: exact, and several times faster than np.where on random masks.
-    near, far = margins(recipe, draws, source)
+    near, far = margins(settings, draws, source)
     both = near + far
     near = near + draws.corner.astype(np.float32) * (far_is_outer * both - near)
     far, crop = both - near, source - both
@@ -84,55 +90,53 @@ def lay_out(recipe: "Darknet", draws: Draws, sources: np.ndarray, labels: Labels
     scale = crop / size * (1 - 2 * mirror)
 
     used = draws.combined | (np.arange(slots) == 0)[:, None]
-    bound_low, bound_high = (low, high) if recipe.mosaic_bound else (np.float32(0), size)
-    tiles = records(
-        TILE,
-        slots,
-        count,
-        source=np.where(used, sources, NO_SOURCE),
-        rect=(*low, *high),
-        to_source=(*scale, *(near + mirror * crop - scale * origin)),
-        clamp=(*near, *(near + crop)),
-        box_clip=(*np.maximum(origin, bound_low), *np.minimum(origin + size, bound_high)),
-        colour=(draws.hue * HUE_TURN, draws.saturation, draws.exposure),
-        noise=draws.noise,
+    bound_low, bound_high = (low, high) if settings.mosaic_bound else (np.float32(0), size)
+    shape = (slots, 1, count) if slots == 2 else (1, slots, count)  # a mixup's tiles are layers
+
+    def shaped(*values: np.ndarray) -> list[np.ndarray]:
+        return [np.broadcast_to(value, (slots, count)).reshape(shape) for value in values]
+
+    fields: dict[str, Any] = {
+        "source": np.where(used, sources, NO_SOURCE).reshape(shape),
+        "rect": shaped(*low, *high),
+        "to_source": shaped(*scale, *(near + mirror * crop - scale * origin)),
+        "clamp": shaped(*near, *(near + crop)),
+        "box_clip": shaped(*np.maximum(origin, bound_low), *np.minimum(origin + size, bound_high)),
+        "colour": shaped(draws.hue * HUE_TURN, draws.saturation, draws.exposure),
+        "noise": draws.noise.reshape(shape),
+    }
+    weight, sharp = used * np.array([[1], [0.5]]) if slots == 2 else 1, np.empty(0, SHARP)
+    if draws.blur.any():
+        # Darknet blurs a tile before the mosaic cuts it, so the boxes that count are those of the whole tile.
+        uncut: dict[str, Any] = {
+            "to_source": shaped(*scale, *(np.reshape(fields["to_source"][2:], scale.shape) + scale * origin))
+        }
+        uncut["box_clip"] = 0, 0, *draws.size
+        whole = assemble(draws.size, tiles(**fields | uncut), weight=weight)
+        sides, sharp = _blurs(whole, (draws.blur * used).T.ravel(), origin.transpose(0, 2, 1).reshape(2, -1), labels)
+        fields |= {
+            "blur": sides.reshape(count, slots).T.reshape(shape),
+            "blur_frame": shaped(*origin, *(origin + size)),
+        }
+    return assemble(
+        draws.size, tiles(**fields), weight=weight, seed=draws.seed, box_rule=settings.box_rule, sharp=sharp
     )
-    if slots == 2:
-        layers = flat_layers(draws.size, used * np.array([[1], [0.5]]), rows=2)
-    else:
-        layers = flat_layers(draws.size, 1)
-    plan = Plan(
-        records(IMAGE, 1, count, size=draws.size, seed=draws.seed, colour=SAME_COLOUR)[:, 0],
-        layers,
-        tiles[:, :, None] if slots == 2 else tiles[:, None],
-        BoxRule(min_side=ONE_PIXEL, min_visibility=recipe.min_visibility, max_count=recipe.max),
-    )
-    if not draws.blur.any():
-        return plan
-    plan.tiles["blur_frame"] = np.concatenate([origin, origin + size]).T.reshape(*plan.tiles.shape, 4)
-    return _with_blur(plan, (draws.blur * used).T.ravel(), labels)
 
 
-def _with_blur(plan: Plan, drawn: np.ndarray, labels: Labels) -> Plan:
-    """Limit each tile's blur by its smallest box; a blur of 1 spares the boxes and hits the background hard."""
-    # Darknet blurs a tile before the mosaic cuts it, so the boxes that count are those of the whole tile.
-    whole = plan.tiles.copy()
-    origin = whole["blur_frame"][..., :2]
-    whole["to_source"][..., 2:] += whole["to_source"][..., :2] * origin
-    whole["box_clip"] = whole["blur_frame"] - np.tile(origin, 2)
-    moved = move_boxes(replace(plan, tiles=whole, box_rule=BoxRule(min_side=ONE_PIXEL)), labels)
-    tile, low = moved.tile[moved.keep], moved.low[:, moved.keep]
-    sides = (moved.high[:, moved.keep] - low).astype(np.int32)
+def _blurs(whole_tiles: Plan, drawn: np.ndarray, origin: np.ndarray, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Each tile's blur, limited by its smallest box, and the boxes that are spared where the background is hit hard."""
+    moved = move_boxes(whole_tiles, labels)
+    tile, (low, high) = moved.placed.tile[moved.keep], moved.boxes[..., moved.keep]
+    sides = (high - low).astype(np.int32)
 
     smallest = np.zeros(len(drawn), np.int32)
     smallest[tile] = np.iinfo(np.int32).max
     np.minimum.at(smallest, tile, sides.min(axis=0))
     blur = np.where(drawn > 1, np.minimum(drawn, smallest // 8), drawn)
-    plan.tiles["blur"] = np.select([blur > 1, blur == 1], [blur | 1, BACKGROUND_BLUR]).reshape(plan.tiles.shape)
 
     spared = blur[tile] == 1
-    corner = low.astype(np.int32) + origin.reshape(-1, 2)[tile].T.astype(np.int32)
+    corner = low.astype(np.int32) + origin[:, tile].astype(np.int32)
     sharp = np.empty(spared.sum(), SHARP)
-    sharp["image"], sharp["slot"] = np.divmod(tile[spared], plan.tiles[0].size)
+    sharp["image"], sharp["slot"] = np.divmod(tile[spared], whole_tiles.tiles[0].size)
     sharp["rect"] = np.concatenate([corner, corner + sides]).T[spared]
-    return replace(plan, sharp=sharp)
+    return np.select([blur > 1, blur == 1], [blur | 1, BACKGROUND_BLUR]), sharp

@@ -2,16 +2,19 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from gpumosaic.arguments import MAX_SIDE, ArgumentError, number, switch, whole
+from gpumosaic.arguments import MAX_SIDE, Amount, ArgumentError, Count, OptionalCount, Share, Switch, number, whole
+from gpumosaic.datasets import Dataset
 from gpumosaic.labels.table import Labels
-from gpumosaic.plan.records import Plan
-from gpumosaic.recipes.base import Recipe
+from gpumosaic.plan import BoxRule, Plan
+from gpumosaic.plan.records import VISIBLE
+from gpumosaic.recipes.base import USUAL_ZOOM, Recipe, box_sides, fitting_reduction, may_mirror
 from gpumosaic.recipes.darknet.cfg import read_cfg
-from gpumosaic.recipes.darknet.layout import Draws, lay_out
+from gpumosaic.recipes.darknet.layout import Draws, Settings, lay_out
 from gpumosaic.sampling.randomness import Cells
 from gpumosaic.sampling.sampler import Selection, Timelines
 
@@ -19,6 +22,9 @@ STEPS_PER_SIZE = 10
 FINAL_STEPS = 100  # of multi-scale training, run at the first size
 DEFAULT_SIZE_RANGE = 1.4  # what random=1 stands for
 MAX_NOISE = 127
+
+Gain = Annotated[float, partial(number, low=0.01, high=100)]
+Strength = Annotated[int, partial(whole, high=MAX_SIDE)]
 
 
 def _gain(cells: Cells, name: str, limit: float, *shape: int) -> np.ndarray:
@@ -29,55 +35,48 @@ def _gain(cells: Cells, name: str, limit: float, *shape: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Darknet(Recipe):
+class Darknet(Recipe[Draws]):
     """Darknet's detection loader. Fields carry the cfg's key names and yolov4.cfg's values; see docs/darknet.md."""
 
     size: int | tuple[int, int] = 608
-    channels: int = 3
-    jitter: float = 0.3
-    resize: float = 1.0
-    letter_box: bool = False
-    flip: bool = True
-    hue: float = 0.1
-    saturation: float = 1.5
-    exposure: float = 1.5
-    blur: int = 0
-    gaussian_noise: int = 0
-    mosaic: bool = True
-    mosaic_bound: bool = True
-    mixup: bool = False
-    mosaic_prob: float = 0.5
-    random: float = 0.0
-    resize_step: int = 32
-    max_batches: int | None = None
-    batch: int = 64
-    subdivisions: int = 8
-    sequential_subdivisions: int | None = None
-    mini_batch: int | None = None
-    time_steps: int = 1
-    track: bool = False
-    augment_speed: int = 2
-    contrastive: bool = False
-    contrastive_jit_flip: bool = False
-    contrastive_color: bool = False
-    classes: int | None = None
-    max: int | None = None
-    min_visibility: float = 0.0
+    jitter: Share = 0.3
+    resize: Gain = 1.0
+    letter_box: Switch = False
+    flip: Switch = True
+    hue: Share = 0.1
+    saturation: Gain = 1.5
+    exposure: Gain = 1.5
+    blur: Strength = 0
+    gaussian_noise: Strength = 0
+    mosaic: Switch = True
+    mosaic_bound: Switch = True
+    mixup: Switch = False
+    mosaic_prob: Share = 0.5
+    random: Amount = 0.0
+    resize_step: Count = 32
+    max_batches: OptionalCount = None
+    batch: Count = 64
+    subdivisions: Count = 8
+    sequential_subdivisions: OptionalCount = None
+    mini_batch: OptionalCount = None
+    time_steps: Count = 1
+    track: Switch = False
+    augment_speed: Count = 2
+    contrastive: Switch = False
+    contrastive_jit_flip: Switch = False
+    contrastive_color: Switch = False
+    classes: OptionalCount = None
+    max: OptionalCount = None
+    min_visibility: Share = 0.0
+    min_side: Amount = 1.0
 
     truth_size = 6  # floats in a row of Batch.truth()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check(switch, "letter_box flip mosaic mosaic_bound mixup track")
-        self._check(switch, "contrastive contrastive_jit_flip contrastive_color")
-        self._check(number, "jitter hue mosaic_prob min_visibility", high=1)
-        self._check(number, "resize saturation exposure", low=0.01, high=100)
-        self._check(number, "random", low=0.1 if self.random else 0, high=10)
-        self._check(whole, "blur gaussian_noise", high=MAX_SIDE)
-        self._check(whole, "resize_step batch subdivisions time_steps augment_speed", low=1, high=2**20)
-        for name in ("max_batches", "sequential_subdivisions", "mini_batch", "classes", "max"):
-            if getattr(self, name) is not None:
-                self._check(whole, name, low=1, high=2**31 - 1)
+        number("random", self.random, low=0.1 if self.random else 0, high=10)
+        if self.mosaic and self.mixup:
+            raise ArgumentError("mosaic", "False where mixup is on, as darknet does one or the other", self.mosaic)
         if self.mini_batch is None:
             if self.batch < self.subdivisions:
                 raise ArgumentError("batch", f"at least subdivisions ({self.subdivisions})", self.batch)
@@ -112,7 +111,21 @@ class Darknet(Recipe):
         return int(width), int(height)
 
     def reduction(self, sizes: np.ndarray) -> np.ndarray:
-        return super().reduction(sizes) if self.letter_box else sizes / self.largest_size
+        return self._unjittered_reduction(sizes) / max(1, self.resize / USUAL_ZOOM)
+
+    def _unjittered_reduction(self, sizes: np.ndarray) -> np.ndarray:
+        return fitting_reduction(sizes, self.largest_size) if self.letter_box else sizes / self.largest_size
+
+    @property
+    def class_limit(self) -> int | None:
+        return self.classes
+
+    def suited_to(self, data: Dataset) -> Self:
+        return self if may_mirror(data) else replace(self, flip=False)
+
+    def always_drops(self, data: Dataset) -> np.ndarray:
+        least_crop = 1 / max(1, self.resize) - 2 * self.jitter
+        return box_sides(data, self._unjittered_reduction(data.sizes)).min(axis=1) < self.min_side * least_crop
 
     def _scaled(self, gain: np.ndarray) -> np.ndarray:
         size = np.array([[self.width], [self.height]])
@@ -123,7 +136,7 @@ class Darknet(Recipe):
         if not self.random:
             return np.array([[self.width], [self.height]]).repeat(len(cells), axis=1)
         first = cells.step - cells.step % STEPS_PER_SIZE
-        gain = _gain(replace(cells, step=first, column=np.zeros_like(first)), "size", self._size_range)
+        gain = _gain(replace(cells, step=first).for_whole_step(), "size", self._size_range)
         fixed = first == 0
         if self.max_batches:
             fixed |= first + STEPS_PER_SIZE > self.max_batches - FINAL_STEPS
@@ -160,4 +173,6 @@ class Darknet(Recipe):
         )
 
     def lay_out(self, draws: Draws, sources: np.ndarray, labels: Labels) -> Plan:
-        return lay_out(self, draws, sources, labels)
+        rule = BoxRule(VISIBLE.min_side * self.min_side, min_visibility=self.min_visibility, max_count=self.max)
+        settings = Settings(self.jitter, self.resize, self.letter_box, self.mosaic, self.mosaic_bound, rule)
+        return lay_out(settings, draws, sources, labels)

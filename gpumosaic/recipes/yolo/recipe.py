@@ -1,20 +1,38 @@
-"""The recipe of today's YOLO training: a mosaic on a double canvas, seen through a random warp."""
+"""The settings and draws of today's YOLO training: a mosaic on a double canvas, seen through a random warp."""
 
+import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from gpumosaic.arguments import ArgumentError, number, whole
-from gpumosaic.labels.boxes import move_boxes
+from gpumosaic.arguments import (
+    Amount,
+    ArgumentError,
+    Count,
+    OptionalCount,
+    OptionalEpoch,
+    Share,
+    Switch,
+    number,
+    one_of,
+    optional,
+    span,
+)
+from gpumosaic.datasets import Dataset
 from gpumosaic.labels.table import Labels
-from gpumosaic.plan.records import IMAGE, LAYER, NO_SOURCE, SAME_COLOUR, TILE, BoxRule, Plan, invert_homography, records
-from gpumosaic.recipes.base import GREY, Recipe
+from gpumosaic.plan import BoxRule, Plan
+from gpumosaic.recipes.base import USUAL_ZOOM, Recipe, box_sides, fitting_reduction, may_mirror
+from gpumosaic.recipes.shapes import enclosing, rounded_up
+from gpumosaic.recipes.yolo.layout import Draws, lay_out, shown_sizes
+from gpumosaic.recipes.yolo.pasting import with_copy_paste, with_cutmix
+from gpumosaic.sampling.orders import Shuffled, ShuffledByAspect
 from gpumosaic.sampling.randomness import Cells
 from gpumosaic.sampling.sampler import Selection
 
-NEAR_SIDE = np.array([[1, 0, 1, 0], [1, 1, 0, 0]], np.float32)[:, None, :, None]  # the tile is left, is above
-MIN_AREA = 0.1  # share of a box that must survive the warp, or lie within a cutmix
+BOX_AREA, OUTLINE_AREA = 0.1, 0.01  # the defaults of min_area
+CLOSING_EPOCHS = 10
 CUTMIX_TRIES = 3
 MIXUP_BETA = 32
 LEAST_ZOOM = 1e-3  # scale=1 can draw 0, which has no inverse
@@ -29,94 +47,122 @@ def _mixup_table() -> tuple[np.ndarray, np.ndarray]:
     return mass / mass[-1], share
 
 
-@dataclass(frozen=True)
-class Draws:
-    """The random choices for n images. Those of a layer end in (layers, n), with x and y before that."""
+def _scale(name: str, value: Any) -> float | tuple[float, float]:
+    return span(name, value) if isinstance(value, tuple | list) else number(name, value, high=1)
 
-    weight: np.ndarray
-    mosaic: np.ndarray
-    centre: np.ndarray
-    perspective: np.ndarray
-    angle: np.ndarray  # radians
-    zoom: np.ndarray
-    shear: np.ndarray  # tangents
-    middle: np.ndarray  # where the input's middle lands in the output
-    cut_rects: np.ndarray | None  # (4, tries, n)
-    colour: tuple[np.ndarray, np.ndarray, np.ndarray]
-    flip: np.ndarray  # (2, n)
-    bgr: np.ndarray
+
+def _aspect(name: str, value: Any) -> float:
+    return value if value == math.inf else number(name, value, low=1)
 
 
 @dataclass(frozen=True)
-class Yolo(Recipe):
-    """Ultralytics' detection augmentation, with its argument names and defaults; see docs/yolo.md.
+class Yolo(Recipe[Draws]):
+    """Ultralytics' augmentation, with its argument names and defaults; see docs/recipes.md."""
 
-    `close_mosaic` counts back from `epochs`, and has no effect until that is given.
-    """
-
-    size: int | tuple[int, int] = 640
-    channels: int = 3
-    mosaic: float = 1.0
-    degrees: float = 0.0
-    translate: float = 0.1
-    scale: float | tuple[float, float] = 0.5
-    shear: float = 0.0
-    perspective: float = 0.0
-    hsv_h: float = 0.015
-    hsv_s: float = 0.7
-    hsv_v: float = 0.4
-    fliplr: float = 0.5
-    flipud: float = 0.0
-    bgr: float = 0.0
-    mixup: float = 0.0
-    cutmix: float = 0.0
-    close_mosaic: int = 10
-    epochs: int | None = None
+    mosaic: Share = 1.0
+    degrees: Annotated[float, partial(number, low=-360, high=360)] = 0.0
+    translate: Share = 0.1
+    scale: Annotated[float | tuple[float, float], _scale] = 0.5
+    shear: Annotated[float, partial(number, low=-180, high=180)] = 0.0
+    perspective: Share = 0.0
+    hsv_h: Share = 0.015
+    hsv_s: Share = 0.7
+    hsv_v: Share = 0.4
+    fliplr: Share = 0.5
+    flipud: Share = 0.0
+    bgr: Share = 0.0
+    mixup: Share = 0.0
+    cutmix: Share = 0.0
+    close_mosaic: OptionalEpoch = None  # 10, once `epochs` is given
+    epochs: OptionalCount = None
+    copy_paste: Share = 0.0
+    copy_paste_mode: Annotated[str, partial(one_of, choices=("flip", "mixup"))] = "flip"
+    rect: Switch = False
+    stride: Count = 32  # of the sides of rectangular batches
+    min_side: Amount = 2.0
+    max_aspect: Annotated[float, _aspect] = 100.0
+    min_area: Annotated[float | None, optional(number, high=1)] = None  # 0.1, or 0.01 with polygons
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check(number, "mosaic translate hsv_h hsv_s hsv_v fliplr flipud bgr mixup cutmix", high=1)
-        self._check(number, "degrees", low=-360, high=360)
-        self._check(number, "shear", low=-180, high=180)
-        self._check(number, "perspective", high=1)
-        self._check(whole, "close_mosaic", high=2**31 - 1)
-        if self.epochs is not None:
-            self._check(whole, "epochs", low=1, high=2**31 - 1)
-        if not isinstance(self.scale, tuple | list):
-            self._check(number, "scale", high=1)
-        elif len(self.scale) == 2 and number("scale", self.scale[0]) <= number("scale", self.scale[1]):
-            object.__setattr__(self, "scale", tuple(self.scale))
-        else:
-            raise ArgumentError("scale", "a number from 0 to 1, or (least, most)", self.scale)
+        if self.close_mosaic and self.epochs is None:
+            raise ArgumentError("epochs", f"given, for close_mosaic={self.close_mosaic} to count back from", None)
+        if self.rect and (self.mosaic or self.mixup or self.cutmix):
+            raise ValueError("rect=True shows one image at a time: pass mosaic=0, and no mixup or cutmix.")
+
+    def closed(self) -> Self:
+        """As in its last epochs, from the start."""
+        return replace(self, epochs=1, close_mosaic=1)
+
+    def _is_open(self, cells: Cells) -> np.ndarray:
+        """Whether mosaic, mixup, cutmix and copy-paste are still on."""
+        closing = CLOSING_EPOCHS if self.close_mosaic is None else self.close_mosaic
+        return cells.epoch < (self.epochs - closing if self.epochs and closing else math.inf)
 
     @property
-    def _layers(self) -> int:
+    def _zooms(self) -> tuple[float, float]:
+        return self.scale if isinstance(self.scale, tuple) else (1 - self.scale, 1 + self.scale)
+
+    @property
+    def _blended(self) -> int:
         return 1 + bool(self.mixup) + bool(self.cutmix)
 
     @property
+    def _pastes_others(self) -> bool:
+        return bool(self.copy_paste) and self.copy_paste_mode == "mixup"
+
+    @property
+    def _canvases(self) -> int:
+        """One for each picture that is blended, then one for each that they paste from."""
+        return self._blended * (2 if self._pastes_others else 1)
+
+    @property
     def selection(self) -> Selection:
-        return Selection(self._layers * (4 if self.mosaic else 1))
+        return Selection(self._canvases * (4 if self.mosaic else 1), ShuffledByAspect if self.rect else Shuffled)
+
+    @property
+    def largest_size(self) -> tuple[int, int]:
+        width, height = rounded_up(np.array([self.width, self.height]), self.stride if self.rect else 1).tolist()
+        return width, height
+
+    def reduction(self, sizes: np.ndarray) -> np.ndarray:
+        least, most = self._zooms
+        return fitting_reduction(sizes, (self.width, self.height)) / max(1, least, most / USUAL_ZOOM)
+
+    def suited_to(self, data: Dataset) -> Self:
+        suited = self if data.outlines else replace(self, copy_paste=0)
+        return suited if may_mirror(data) else replace(suited, fliplr=0, flipud=0)
+
+    def always_drops(self, data: Dataset) -> np.ndarray:
+        sides = box_sides(data, fitting_reduction(data.sizes, (self.width, self.height))) * self._zooms[1]
+        if self.degrees or self.shear or self.perspective:  # the hull of a turned box is at most this wide
+            return sides.sum(axis=1) <= self.min_side
+        return (sides.min(axis=1) <= self.min_side) | (sides.max(axis=1) >= self.max_aspect * sides.min(axis=1))
 
     def draw(self, cells: Cells) -> Draws:
-        layers, size = self._layers, np.array([self.width, self.height], np.float32)[:, None, None]
-        is_open = cells.epoch < self.epochs - self.close_mosaic if self.epochs and self.close_mosaic else True
+        layers, size = self._canvases, np.array([self.width, self.height], np.float32)[:, None, None]
+        is_open = self._is_open(cells)
         weight = [np.ones(len(cells))]
         if self.mixup:
             share = np.interp(cells.uniform("mixup share"), *_mixup_table()).clip(0.01, 0.99)
             weight.append(share * (cells.chance("mixup", self.mixup) & is_open))
         if self.cutmix:
             weight.append(cells.chance("cutmix", self.cutmix) & is_open)
-        least, most = self.scale if isinstance(self.scale, tuple) else (1 - self.scale, 1 + self.scale)
+        if self._pastes_others:
+            weight.extend(weight * (cells.chance("paste", self.copy_paste, self._blended) & is_open))
         return Draws(
+            cells=cells,
             weight=np.array(weight, np.float32),
             mosaic=cells.chance("mosaic", self.mosaic, layers) & is_open,
             centre=np.floor((cells.uniform("centre", 2, layers) + 0.5) * size),
             perspective=cells.signed("perspective", self.perspective, 2, layers),
             angle=np.radians(cells.signed("angle", self.degrees, layers)),
-            zoom=np.maximum(least + cells.uniform("zoom", layers) * (most - least), LEAST_ZOOM),
+            zoom=np.maximum(cells.between("zoom", *self._zooms, layers), LEAST_ZOOM),
             shear=np.tan(np.radians(cells.signed("shear", self.shear, 2, layers))),
             middle=(0.5 + cells.signed("translate", self.translate, 2, layers)) * size,
             cut_rects=self._draw_cut_rects(cells, size) if self.cutmix else None,
+            paste_share=np.where(is_open, self.copy_paste, 0) if self.copy_paste else None,
+            paste_seed=cells.below("paste seed", 2**32 - 1, self._blended) if self.copy_paste else None,
             colour=(
                 cells.signed("hue", self.hsv_h),
                 1 + cells.signed("saturation", self.hsv_s),
@@ -132,81 +178,15 @@ class Yolo(Recipe):
         return np.concatenate([np.maximum(centre - half, 0), np.minimum(centre + half, size)])
 
     def lay_out(self, draws: Draws, sources: np.ndarray, labels: Labels) -> Plan:
-        """Tile arrays are (axis, layer, tile, image)."""
-        (slots, count), layers = sources.shape, self._layers
-        per_layer = slots // layers
-        sources = sources.reshape(layers, per_layer, count)
-        size = np.array([self.width, self.height], np.float32)[:, None, None, None]
-        source = labels.sizes.take(sources, axis=1)
-        shown = np.minimum(np.ceil(source * (size.astype(np.float64) / source).min(axis=0)), size).astype(np.float32)
-        mosaic = draws.mosaic[:, None]
-        origin = (draws.centre[:, :, None] - NEAR_SIDE[:, :, :per_layer] * shown) * mosaic
-        used = (draws.weight > 0)[:, None] & (mosaic | (np.arange(per_layer) == 0)[:, None])
-        rect = np.concatenate([np.maximum(origin, 0), np.minimum(origin + shown, 2 * size)]) * used
-        scale = source / shown
-        tiles = records(
-            TILE,
-            slots,
-            count,
-            source=np.where(used, sources, NO_SOURCE).reshape(slots, count),
-            rect=rect.reshape(4, slots, count),
-            box_clip=rect.reshape(4, slots, count),
-            to_source=np.concatenate([scale, -origin * scale]).reshape(4, slots, count),
-            clamp=(0, 0, *source.reshape(2, slots, count)),
-            colour=SAME_COLOUR,
-        )
-        input_middle = np.where(draws.mosaic, size[:, 0], shown[:, :, 0] / 2)
-        plan = Plan(
-            records(IMAGE, 1, count, size=(self.width, self.height), colour=draws.colour, bgr=draws.bgr)[:, 0],
-            records(
-                LAYER,
-                layers,
-                count,
-                to_layer=invert_homography(self._warp(draws, input_middle)),
-                weight=draws.weight,
-                fill=GREY,
-                min_area=MIN_AREA * draws.zoom**2,
-                rect=(0, 0, self.width, self.height),
-            ),
-            tiles.reshape(count, layers, per_layer),
-            BoxRule(min_side=2, max_aspect=100, min_inside=MIN_AREA if self.cutmix else 0),
-            upright=not (self.degrees or self.shear or self.perspective),
-        )
-        if draws.cut_rects is not None:
-            _place_cutmix(plan, draws.cut_rects, labels)
-        return plan
-
-    def _warp(self, draws: Draws, input_middle: np.ndarray) -> list[np.ndarray]:
-        """The homography from a layer to the output: centre, tilt, turn and zoom, shear, move, flip."""
-        cos, sin = draws.zoom * np.cos(draws.angle), draws.zoom * np.sin(draws.angle)
-        (shear_x, shear_y), tilt = draws.shear.astype(np.float64), draws.perspective.astype(np.float64)
-        linear = [(cos - shear_x * sin, sin + shear_x * cos), (shear_y * cos - sin, shear_y * sin + cos)]
-        rows = []
-        for (x, y), middle, flip, side in zip(linear, draws.middle, draws.flip, self.largest_size, strict=True):
-            sign, target = 1 - 2.0 * flip, np.where(flip, side - middle, middle)
-            rows.append((sign * x + target * tilt[0], sign * y + target * tilt[1], target))
-        rows.append((tilt[0], tilt[1], 1))
-        return [entry for x, y, w in rows for entry in (x, y, w - x * input_middle[0] - y * input_middle[1])]
-
-
-def _place_cutmix(plan: Plan, rects: np.ndarray, labels: Labels) -> None:
-    """Confine the last layer to a rectangle that hides no box and brings one in; drop it where there is none."""
-    drew = np.flatnonzero(plan.layers["weight"][:, -1])
-    rects = rects[..., drew]
-    part = replace(plan, images=plan.images[drew], layers=plan.layers[drew], tiles=plan.tiles[drew])
-    moved = move_boxes(part, labels)
-    image, layer = np.divmod(moved.tile[moved.keep] // plan.tiles.shape[2], plan.tiles.shape[1])
-    low, high = moved.low[:, None, moved.keep], moved.high[:, None, moved.keep]
-    overlap = (np.minimum(high, rects[2:, :, image]) - np.maximum(low, rects[:2, :, image])).clip(0).prod(axis=0)
-    pasted = layer == plan.tiles.shape[1] - 1
-
-    def in_any_box(found: np.ndarray) -> np.ndarray:
-        return np.array([np.bincount(image[row], minlength=len(drew)) > 0 for row in found])
-
-    free = ~in_any_box((overlap > 0) & ~pasted)
-    brings_box = in_any_box((overlap >= MIN_AREA * (high - low).prod(axis=0)) & pasted)
-    # The tries are drawn alike, so the first free one is as good as a random free one.
-    chosen = free.argmax(axis=0), np.arange(len(drew))
-    plan.layers["rect"][drew, -1] = rects[:, chosen[0], chosen[1]].T
-    # The sources stay in the plan: had one been unreadable, its replacement might have decided otherwise.
-    plan.layers["weight"][drew, -1] = free[chosen] & brings_box[chosen]
+        min_area = (OUTLINE_AREA if labels.rings else BOX_AREA) if self.min_area is None else self.min_area
+        rule = BoxRule(self.min_side, self.max_aspect, min_inside=min_area if self.cutmix else 0)
+        fitted = output = np.array([[self.width], [self.height]])
+        if self.rect:
+            output = rounded_up(enclosing(draws.cells, shown_sizes(labels.sizes[:, sources[0]], fitted)), self.stride)
+            draws = replace(draws, middle=draws.middle * (output / fitted)[:, None])
+        sources = sources.reshape(self._canvases, len(sources) // self._canvases, sources.shape[1])
+        plan, middle = lay_out(draws, sources, labels, fitted, output, min_area, rule)
+        if draws.paste_share is not None and draws.paste_seed is not None:
+            mirror_x = None if self._pastes_others else middle[0]
+            plan = with_copy_paste(plan, labels, draws.paste_share, draws.paste_seed, mirror_x)
+        return plan if draws.cut_rects is None else with_cutmix(plan, labels, draws.cut_rects)

@@ -27,6 +27,7 @@ def plug_in(monkeypatch, gpus=2):
     """Make device="cuda" mean the host GPU. Returns its CuPy."""
     cupy = StandInCupy()
     monkeypatch.setattr("gpumosaic.machine.devices.driver", lambda: (gpus, 13))
+    monkeypatch.setattr("gpumosaic.machine.devices.capabilities", lambda: [90] * gpus)
     monkeypatch.setattr("gpumosaic.machine.devices.check_gpu_packages", mock.Mock())
     monkeypatch.setattr("gpumosaic.backends.cuda.Device", lambda index, stream=None: HostDevice(index, stream, cupy))
     return cupy

@@ -1,11 +1,11 @@
 """Arrays that refuse what CuPy refuses, and what would make it wait for the device unnoticed."""
 
-from types import SimpleNamespace
+import ctypes
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-METHODS = ("astype", "copy", "cumsum", "max", "min", "reshape", "take")
+METHODS = ("astype", "copy", "cumsum", "fill", "max", "min", "reshape", "take", "transpose")
 
 
 def unwrapped(value):
@@ -23,17 +23,32 @@ def _index(key):
     return key
 
 
+class Pointer:
+    """CuPy's MemoryPointer. `owner` is the host memory from this address on."""
+
+    def __init__(self, owner, cupy):
+        self.owner, self.ptr, self._cupy = owner, owner.ctypes.data, cupy
+
+    def __add__(self, offset):
+        return Pointer(self.owner[offset:], self._cupy)
+
+    def copy_from_host_async(self, address, size, stream):
+        self._cupy.count("upload")
+        stream.run(lambda: ctypes.memmove(self.ptr, address, size))
+
+
 class DeviceArray(NDArrayOperatorsMixin):
     def __init__(self, host, cupy):
         self.host, self._cupy = np.asarray(host), cupy
         self.shape, self.dtype, self.nbytes = self.host.shape, self.host.dtype, self.host.nbytes
+        self.size, self.flags = self.host.size, self.host.flags
 
     def _like(self, host):
         return DeviceArray(host, self._cupy)
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.host.ctypes.data)
+        return Pointer(self.host, self._cupy)
 
     @property
     def T(self):
@@ -43,12 +58,19 @@ class DeviceArray(NDArrayOperatorsMixin):
         self._cupy.wait_for(self._cupy.cuda.get_current_stream())
         return self.host.copy()
 
+    def set(self, host):
+        self._cupy.wait_for(self._cupy.cuda.get_current_stream())
+        self.host[...] = host
+
     def __getattr__(self, name):
         if name not in METHODS:
             raise AttributeError(name)
+        if name not in ("reshape", "transpose"):
+            self._cupy.count(name)
         return lambda *args, **options: self._like(getattr(self.host, name)(*unwrapped(args), **options))
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        self._cupy.count(ufunc.__name__)
         return self._like(getattr(ufunc, method)(*unwrapped(inputs), out=unwrapped(out)))
 
     def __getitem__(self, key):

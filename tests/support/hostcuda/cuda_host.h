@@ -47,6 +47,10 @@ inline float __fadd_rd(float a, float b) {
     return nearest > double(a) + b ? nextafterf(nearest, -INFINITY) : nearest;
 }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __powf_host(float a, float b) { return powf(a, b); }
+#define __powf __powf_host  // the C library declares this name, but does not export it
+inline int __popc(unsigned v) { return __builtin_popcount(v); }
+inline int __ffs(unsigned v) { return __builtin_ffs(int(v)); }
 template <typename T> void __stcs(T* p, T v) { *p = v; }
 template <typename T> T atomicAdd(T* p, T v) { return std::exchange(*p, *p + v); }
 

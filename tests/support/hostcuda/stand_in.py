@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from hostcuda import compiler
-from hostcuda.arrays import DeviceArray, unwrapped
+from hostcuda.arrays import DeviceArray, Pointer, unwrapped
 
 FUNCTIONS = ("arange", "concatenate", "full", "maximum", "minimum", "stack", "where", "zeros")
 TOTAL_MEMORY = 1 << 30
@@ -22,11 +22,19 @@ TOTAL_MEMORY = 1 << 30
 
 class Event:
     def __init__(self, block=False, disable_timing=False):
-        self.done, self.stream = False, None
+        self.latest = SimpleNamespace(done=True)  # an event may be recorded again
+
+    @property
+    def done(self):
+        return self.latest.done
 
     def synchronize(self):
-        if not self.done:
-            self.stream.cupy.wait_for(self.stream, self)
+        _wait_for(self.latest)
+
+
+def _wait_for(mark):
+    if not mark.done:
+        mark.stream.cupy.wait_for(mark.stream, mark)
 
 
 class Stream:
@@ -42,14 +50,16 @@ class Stream:
 
     def record(self, event=None):
         event = event or Event()
-        event.stream = self
-        self.run(lambda: setattr(event, "done", True))
+        event.latest = mark = SimpleNamespace(done=False, stream=self)
+        self.cupy.count("record")
+        self.run(lambda: setattr(mark, "done", True))
         return event
 
     def wait_event(self, event):
+        self.cupy.count("wait_event")
         with self.cupy.lock:
             if not event.done:
-                self.queue.append(event.synchronize)
+                self.queue.append(functools.partial(_wait_for, event.latest))
 
     def synchronize(self):
         self.cupy.wait_for(self)
@@ -72,8 +82,9 @@ class StandInCupy:
         self.waits = []  # the name of each thread that waited for the device
         self.memory_limit, self._allocated, self._graveyard = TOTAL_MEMORY, {}, []
         self.compiled = []
+        self.calls = []  # the thread's name and the kind of each call that would reach the driver
 
-        def new_stream(non_blocking=False):
+        def new_stream(non_blocking=False, priority=None):
             self.streams.append(Stream(self, len(self.streams)))
             return self.streams[-1]
 
@@ -83,13 +94,25 @@ class StandInCupy:
             Stream=new_stream,
             Event=Event,
             Device=_Device,
-            driver=SimpleNamespace(ctxGetCurrent=int),
-            MemoryPool=lambda: SimpleNamespace(malloc=None, free_all_blocks=self._graveyard_if_idle),
-            using_allocator=contextlib.nullcontext,
+            driver=SimpleNamespace(ctxGetCurrent=int, CUDADriverError=RuntimeError),
+            MemoryPool=lambda: SimpleNamespace(malloc=self._malloc, free_all_blocks=self._graveyard_if_idle),
+            PinnedMemoryPool=lambda: SimpleNamespace(malloc=self._pinned, free_all_blocks=self._graveyard_if_idle),
+            using_allocator=self._using,
             get_current_stream=lambda: self.stream_stack()[-1],
         )
         for name in FUNCTIONS:
             setattr(self, name, functools.partial(self._call, getattr(np, name)))
+
+    def count(self, kind):
+        self.calls.append((threading.current_thread().name, kind))
+
+    @contextlib.contextmanager
+    def _using(self, allocator):
+        before, self._local.allocator = getattr(self._local, "allocator", None), allocator
+        try:
+            yield
+        finally:
+            self._local.allocator = before
 
     def stream_stack(self):
         return vars(self._local).setdefault("stack", [self.streams[0]])
@@ -105,6 +128,7 @@ class StandInCupy:
         return sum(self._allocated.copy().values())
 
     def _call(self, function, *args, **options):
+        self.count(function.__name__)
         return DeviceArray(function(*unwrapped(args), **options), self)
 
     def _graveyard_if_idle(self):
@@ -112,25 +136,35 @@ class StandInCupy:
             self._graveyard.clear()
 
     def _free(self, buffer):
-        del self._allocated[id(buffer)]
+        self._allocated.pop(id(buffer), None)
         buffer[:] = 0
         if any(stream.queue for stream in self.streams):
             self._graveyard.append(buffer)
 
-    def empty(self, shape, dtype):
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    def _pinned(self, size):
+        buffer = np.full(size, 0xFF, np.uint8)  # NaN as a float, so an unwritten pixel shows
+        owner = np.frombuffer(memoryview(buffer), np.uint8)  # every view keeps this one alive
+        weakref.finalize(owner, self._free, buffer).atexit = False
+        return owner
+
+    def _malloc(self, size):
         if self.allocated + size > self.memory_limit:
             raise MemoryError(f"Out of memory allocating {size} bytes")
-        buffer = np.full(size, 0xFF, np.uint8)  # NaN as a float, so an unwritten pixel shows
-        owner = np.frombuffer(memoryview(buffer), dtype)  # every view keeps this one alive
-        self._allocated[id(buffer)] = size
-        weakref.finalize(owner, self._free, buffer).atexit = False
-        return DeviceArray(owner.reshape(shape), self)
+        owner = self._pinned(size)
+        self._allocated[id(owner.base.obj)] = size
+        return Pointer(owner, self)
+
+    def ndarray(self, shape, dtype, memory):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        return DeviceArray(memory.owner[:size].view(dtype).reshape(shape), self)
 
     def asarray(self, host):
         if host.dtype.kind not in "biuf":
             raise ValueError(f"Unsupported dtype {host.dtype}")
-        array = self.empty(host.shape, host.dtype)
+        self.count("upload")
+        array = self.ndarray(
+            host.shape, host.dtype, (getattr(self._local, "allocator", None) or self._malloc)(host.nbytes)
+        )
         array.host[...] = host
         return array
 
@@ -139,6 +173,7 @@ class StandInCupy:
             values = [compiler.by_value(np.uint64(a.data.ptr) if isinstance(a, DeviceArray) else a) for a in args]
             stream = self.cuda.get_current_stream()
             stream.launched.append(name)
+            self.count(name)
             stream.run(lambda: compiler.launch(code, name, grid, block, values))
 
         self.compiled.append(code)

@@ -1,20 +1,19 @@
 """The HSV change as one compiled loop, in under half the time of OpenCV's two conversions."""
 
-from contextlib import suppress
-
-import numba
 import numpy as np
+
+from gpumosaic.machine.compiled import compiled, inlined
 
 F = np.float32  # a bare literal would make the arithmetic double, and the vectors half as wide
 
 
-@numba.njit(inline="always")
+@inlined
 def _level(value: np.float32, chroma: np.float32, distance: np.float32) -> np.int32:
     return np.int32(value + F(0.5) - chroma * min(max(distance, F(0)), F(1)))
 
 
-@numba.njit(nogil=True, fastmath=True, error_model="numpy")
-def recolour(picture: np.ndarray, x0: int, y0: int, x1: int, y1: int, colour: tuple[float, float, float]) -> None:
+@compiled(fastmath=True)
+def change_hsv(picture: np.ndarray, x0: int, y0: int, x1: int, y1: int, colour: tuple[float, float, float]) -> None:
     """Change a rectangle of a contiguous (h, w, 3) uint8 picture in place."""
     turn, saturation_gain, value_gain = F(colour[0] % 1 * 6), F(colour[1]), F(colour[2])
     rows = picture.reshape(len(picture), -1)
@@ -34,7 +33,3 @@ def recolour(picture: np.ndarray, x0: int, y0: int, x1: int, y1: int, colour: tu
             row[3 * x] = _level(value, chroma, F(2) - abs(hue - F(3)))
             row[3 * x + 1] = _level(value, chroma, abs(hue - F(2)) - F(1))
             row[3 * x + 2] = _level(value, chroma, abs(hue - F(4)) - F(1))
-
-
-with suppress(RuntimeError):  # no folder is writable, as in a read-only container: compile in each process
-    recolour.enable_caching()

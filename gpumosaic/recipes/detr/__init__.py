@@ -1,0 +1,1 @@
+"""The recipe of RT-DETR and D-FINE."""
