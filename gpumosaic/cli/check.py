@@ -11,13 +11,13 @@ from typing import Any
 
 import click
 
-import gpumosaic
+from gpumosaic.cli.options import RECIPES, recipe_of, with_reading_options
 from gpumosaic.datasets import DatasetWarning, Problem, open_dataset
 from gpumosaic.datasets.audit import darknet_problems, decode_problems, describe
-from gpumosaic.datasets.geometry.boxes import BOX_FORMATS
-from gpumosaic.datasets.options import TASKS
 from gpumosaic.datasets.problems import group_by_cause, printable
 from gpumosaic.datasets.shapes import demo_dataset
+from gpumosaic.recipes import Darknet
+from gpumosaic.recipes.base import dropped_boxes_note
 
 _BAR_LENGTH = 40
 _EXAMPLES_PER_CAUSE = 10
@@ -33,28 +33,40 @@ _SPREADS = {
 @click.command()
 @click.argument("data", required=False)
 @click.option("--split", default="train", show_default=True, help="The split to read.")
-@click.option("--task", type=click.Choice(TASKS), help="Which labels to read beside the boxes.  [default: detect]")
-@click.option("--depth", type=int, metavar="BITS", help="How many bits the 16-bit images use.")
-@click.option("--box-format", type=click.Choice(BOX_FORMATS), help="What a COCO json's bbox holds.")
+@with_reading_options
 @click.option("--decode", is_flag=True, help="Decode every image, not only its header.")
 @click.option("--cfg", metavar="FILE", help="Also check the dataset against a darknet cfg.")
-@click.option("--unlabelled", is_flag=True, help="Accept a dataset without any box.")
+@click.option("--recipe", type=click.Choice(list(RECIPES)), help="Whose box filter to try [default: yolo].")
+@click.option("--size", metavar="V", help="The size to try it at [default: the recipe's].")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every problem.")
-def check(data: str | None, split: str, decode: bool, cfg: str | None, as_json: bool, **reading: Any) -> None:
+def check(
+    data: str | None,
+    split: str,
+    decode: bool,
+    cfg: str | None,
+    recipe: str | None,
+    size: str | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
     """Show what was read from DATA, and what is wrong in it.
 
     DATA is a data.yaml, a darknet .data file, a COCO json, an image list or a folder; without it, a generated dataset
     of shapes. The exit status is 0 for a clean dataset, 1 if there are problems, and 2 if it is refused.
     """
-    recipe = None if cfg is None else gpumosaic.Darknet.from_cfg(cfg)
+    tried = recipe_of(recipe or ("darknet" if cfg else "yolo"), cfg, {"size": size})
     with demo_dataset() if data is None else nullcontext(data) as path, warnings.catch_warnings():
         warnings.simplefilter("ignore", DatasetWarning)
         dataset = open_dataset(path, split, **reading)
         problems = dataset.problems + (decode_problems(dataset) if decode else [])
-    if recipe is not None:
-        problems += darknet_problems(dataset, str(cfg), recipe.classes, (recipe.width, recipe.height), recipe.max)
+    if cfg and isinstance(tried, Darknet):
+        problems += darknet_problems(dataset, cfg, tried.classes, (tried.width, tried.height), tried.max)
 
     report = {"data": str(path), "split": split, "decoded": decode, **describe(dataset)}
+    report["always_dropped"] = {
+        "boxes": int(tried.always_drops(dataset).sum()),
+        "note": dropped_boxes_note(tried, dataset),
+    }
     if as_json:
         click.echo(json.dumps({**report, "problems": list(map(asdict, problems))}, indent=2))
     else:
@@ -90,6 +102,8 @@ def _contents(title: str, report: dict[str, Any]) -> Iterator[str]:
     yield "Sizes are in pixels. Boxes under 32: {small:,}; 32 to 96: {medium:,}; larger: {large:,}.".format(
         **report["box_sizes"]
     )
+    if note := report["always_dropped"]["note"]:
+        yield note
 
 
 def _problems(problems: list[Problem], decoded: bool) -> Iterator[str]:

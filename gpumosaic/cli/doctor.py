@@ -37,18 +37,28 @@ def doctor(context: click.Context, device: str) -> None:
         "gpumosaic", f"{_listed(installation.installed('gpumosaic|numpy|numba'))} on Python {platform.python_version()}"
     )
     _line("OpenCV", _listed(installation.opencv_packages()))
+    if installation.opencv_packages().keys() - {"opencv-python"}:
+        _line("Updating", f"`{installation.headless_line()}` keeps this OpenCV.")
     _line("CUDA", _listed(gpu_packages := installation.gpu_packages()))
     chosen, device_fault = _back_end(device)
     faults = [fault for fault in (installation.opencv_fault(), device_fault) if fault]
     if chosen == "cpu":
         _line("Back end", f"cpu (OpenCV), {'as asked' if device == 'cpu' else 'since there is no GPU to use'}")
         # A login node or an image build has no GPU, yet is where the packages get installed.
-        if gpu_packages and (fault := installation.gpu_fault(installation.NEWEST_CUDA)):
+        if not gpu_packages:
+            _line("For a GPU", f"run {installation.install_line(installation.NEWEST_CUDA)}.")
+        elif fault := installation.gpu_fault(installation.NEWEST_CUDA):
             _line("On a GPU", f"{fault}.")
     elif chosen:
         _line("Back end", f"{chosen} ({'DALI' if installation.has_dali() else 'OpenCV'} and CUDA kernels)")
         if not installation.has_dali():
             _line("Note", installation.WITHOUT_DALI)
+    if (
+        chosen
+        and device != "cpu"
+        and (note := installation.torch_mismatch(devices.driver()[1] or installation.NEWEST_CUDA))
+    ):
+        _line("Note", note)
     if chosen and chosen != "cpu" and not faults:
         from gpumosaic.cli.self_test import self_test
 

@@ -1,6 +1,5 @@
 """`gpumosaic preview`: what the network will see."""
 
-import colorsys
 import math
 from collections.abc import Iterator
 from itertools import islice
@@ -10,7 +9,7 @@ import click
 import cv2
 import numpy as np
 
-from gpumosaic.arrays import to_host
+from gpumosaic.cli.drawing import labelled_pictures
 from gpumosaic.cli.options import with_data_and_recipe
 from gpumosaic.datasets import Dataset
 from gpumosaic.loader.loader import Loader
@@ -19,41 +18,20 @@ from gpumosaic.recipes import Recipe
 MOST_ON_A_SHEET = 256
 SHEET_WIDTH = 4096  # at most; larger sheets are scaled down
 GAP = 4
-GOLDEN_RATIO = 0.618034  # steps round the colour circle that keep neighbouring classes apart
-
-
-def _draw_boxes(picture: np.ndarray, boxes: np.ndarray, classes: np.ndarray, names: list[str]) -> None:
-    height, width, _ = picture.shape
-    corners = np.rint(
-        np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]) * ([width, height] * 2)
-    )
-    font, scale, line = cv2.FONT_HERSHEY_SIMPLEX, max(0.3, width / 1400), 1 + width // 500
-    for (x0, y0, x1, y1), number in zip(corners.astype(int).tolist(), classes.tolist(), strict=True):
-        colour = [255 * part for part in colorsys.hsv_to_rgb(number * GOLDEN_RATIO % 1, 0.7, 1)]
-        cv2.rectangle(picture, (x0, y0), (x1 - 1, y1 - 1), colour, line)
-        (text_width, text_height), descent = cv2.getTextSize(names[number], font, scale, 1)
-        tag_height = text_height + descent + 1
-        left, top = max(0, min(x0, width - text_width - 2)), y0 - tag_height if y0 >= tag_height else y0
-        cv2.rectangle(picture, (left, top), (left + text_width + 2, top + tag_height), colour, cv2.FILLED)
-        cv2.putText(picture, names[number], (left + 1, top + text_height + 1), font, scale, (0, 0, 0), 1, cv2.LINE_AA)
 
 
 def _pictures(loader: Loader) -> Iterator[tuple[int, np.ndarray]]:
-    """Each image's main source, and its BGR picture with the boxes drawn in."""
+    """Each image's main source, and its picture with the labels drawn in."""
     while True:
         for batch in loader:
-            images, boxes, classes = map(to_host, (batch.images, batch.boxes, batch.classes))
-            for row, (index, count) in enumerate(zip(batch.host_indices.tolist(), batch.host_counts, strict=True)):
-                picture = cv2.cvtColor(images[row], cv2.COLOR_RGB2BGR if images.shape[3] == 3 else cv2.COLOR_GRAY2BGR)
-                _draw_boxes(picture, boxes[row, :count], classes[row, :count], loader.data.names)
-                yield index, picture
+            yield from zip(batch.host_indices.tolist(), labelled_pictures(batch, loader.data.names), strict=True)
         if loader.recipe.selection.order.evaluates:
             return
 
 
 def _sheet(pictures: list[np.ndarray]) -> np.ndarray:
     columns = math.ceil(math.sqrt(len(pictures)))
-    height, width, _ = pictures[0].shape
+    height, width, _ = np.max([picture.shape for picture in pictures], axis=0).tolist()
     scale = min(1, SHEET_WIDTH / (columns * max(width, height)))
     width, height = math.ceil(width * scale), math.ceil(height * scale)
     sheet = np.full(
@@ -61,7 +39,10 @@ def _sheet(pictures: list[np.ndarray]) -> np.ndarray:
     )
     for place, picture in enumerate(pictures):
         x, y = GAP + place % columns * (width + GAP), GAP + place // columns * (height + GAP)
-        sheet[y : y + height, x : x + width] = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+        own_height, own_width = (math.ceil(side * scale) for side in picture.shape[:2])
+        sheet[y : y + own_height, x : x + own_width] = cv2.resize(
+            picture, (own_width, own_height), interpolation=cv2.INTER_AREA
+        )
     return sheet
 
 
@@ -86,7 +67,7 @@ def _refuse_image_folder(folder: Path, data: Dataset) -> None:
 def preview(
     data: Dataset, recipe: Recipe, out: Path | None, each: Path | None, count: int, seed: int, device: str
 ) -> None:
-    """Draw augmented images with their boxes and class names."""
+    """Draw augmented images with their labels and class names."""
     out = out or (None if each else Path("preview.jpg"))
     if out and out.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp"):
         raise click.UsageError(f"--out must end in .jpg, .png, .webp or .bmp, not {out.name!r}.")

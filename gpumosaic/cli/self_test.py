@@ -12,12 +12,13 @@ from gpumosaic.batch.batch import Batch
 from gpumosaic.datasets import Dataset, open_dataset
 from gpumosaic.datasets.shapes import write_shapes
 from gpumosaic.loader.loader import Loader
-from gpumosaic.recipes import Darknet, Letterbox, Recipe, Yolo
+from gpumosaic.recipes import Darknet, Detr, Letterbox, Recipe, Yolo
 
 RECIPES: dict[str, Recipe[Any]] = {
     "letterbox": Letterbox(160),
     "darknet": Darknet(160, mosaic_prob=1, blur=4, gaussian_noise=10),
     "yolo": Yolo(160, degrees=10, mixup=0.5),
+    "detr": Detr(160),
 }
 # Of 255. JPEG decoders and rounding differ by about a level; a swapped channel or a shifted tile is off by tens.
 MEAN_TOLERANCE = 2.5

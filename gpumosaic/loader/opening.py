@@ -22,10 +22,7 @@ def opened(data: Any, recipe: Recipe[Any], split: str | None, strict: bool) -> D
     if isinstance(data, Dataset) and split is not None:
         raise ValueError(f"split={split!r} is for a path, and this Dataset is open already: give it to open_dataset.")
     if not isinstance(data, Dataset):
-        if split is None and recipe.selection.order.evaluates:
-            data = _evaluation_set(data, strict)
-        else:
-            data = open_dataset(data, split, strict=strict)
+        data = open_for(recipe, data, split, strict=strict)
     if not len(data):
         raise DatasetError("The dataset has no images.")
     if strict and data.problems:
@@ -33,15 +30,18 @@ def opened(data: Any, recipe: Recipe[Any], split: str | None, strict: bool) -> D
     return data
 
 
-def _evaluation_set(path: str | os.PathLike[str], strict: bool) -> Dataset:
+def open_for(recipe: Recipe[Any], path: str | os.PathLike[str], split: str | None, **reading: Any) -> Dataset:
+    """`reading` is for open_dataset."""
+    if split is not None or not recipe.selection.order.evaluates:
+        return open_dataset(path, split, **reading)
     try:
-        return open_dataset(path, "val", strict=strict)
+        return open_dataset(path, "val", **reading)
     except MissingSplit as error:
         if error.present and Path(path).suffix.lower() not in (".json", ".txt"):
             raise DatasetError(
                 f"{error} An evaluation opens 'val': to evaluate on another split, pass split=."
             ) from None
-    return open_dataset(path, strict=strict)  # it is one set of images, and the user named it
+    return open_dataset(path, **reading)  # it is one set of images, and the user named it
 
 
 def fitted(data: Dataset, recipe: Recipe[Any], strict: bool) -> tuple[Dataset, list[Problem]]:

@@ -71,3 +71,10 @@ def test_task_adds_its_counts(tmp_path):
 def test_depth_opens_a_dark_dataset(tmp_path):
     write(tmp_path, {"a.png": encode(Image.new("I;16", (50, 40), 4000), "PNG"), "a.txt": ROW})
     assert run(tmp_path, "--depth", 12, "--decode").exit_code == 0
+
+
+def test_boxes_that_the_recipe_always_drops_are_counted(tmp_path):
+    path = yolo(tmp_path, a=ROW + "0 0.5 0.5 0.02 0.5\n")
+    assert "too thin" not in run(path).output
+    assert "1 of 2 boxes are too small or too thin for Yolo at 32x32" in run(path, "--size", 32).output
+    assert json.loads(run(path, "--size", 32, "--json").stdout)["always_dropped"]["boxes"] == 1

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 
 import gpumosaic as gm
@@ -48,6 +49,26 @@ def test_preview_takes_any_recipe_field(command, shapes):
     assert cv2.imread("a/b.png").shape == (276, 276, 3)
 
 
+@pytest.mark.parametrize(
+    ("task", "row", "marked", "bare"),
+    [
+        ("segment", "0 .1 .3 .9 .3 .1 .9", (50, 25), (80, 80)),
+        ("obb", "0 .5 .3 .8 .6 .5 .9 .2 .6", (75, 65), (88, 79)),
+        ("pose", "0 .5 .6 .8 .6 .3 .7 2 .7 .7 0", (70, 30), (70, 70)),
+    ],
+)
+def test_preview_draws_each_tasks_labels(command, device, task, row, marked, bare):
+    Path("data/images").mkdir(parents=True)
+    cv2.imwrite("data/images/a.png", np.zeros((100, 100, 3), np.uint8))
+    Path("data/images/a.txt").write_text(row)
+    Path("data/data.yaml").write_text('val: images\nnames: ["\\ud800"]\n' + "kpt_shape: [2, 3]" * (task == "pose"))
+    options = "--recipe", "letterbox", "--size", 100, "--task", task, "--device", device
+    assert command("preview", "data/data.yaml", *options, "--out", "sheet.png")[0] == 0
+    picture = cv2.imread("sheet.png")[4:, 4:]
+    assert picture[marked[0] - 1 : marked[0] + 2, marked[1] - 1 : marked[1] + 2].max() > 100
+    assert picture[bare[0] - 1 : bare[0] + 2, bare[1] - 1 : bare[1] + 2].max() == 0
+
+
 def test_preview_writes_nothing_among_the_images(command, shapes):
     image = Path(gm.open_dataset(shapes).paths[0])
     before = image.read_bytes()
@@ -85,7 +106,7 @@ def test_doctor_names_the_cpu_and_why(command, monkeypatch):
 
 def test_doctor_tests_a_gpu_and_notices_wrong_pixels(command, host_gpu, monkeypatch):
     status, output = command("doctor")
-    assert (status, output.count("boxes agree")) == (0, 3)
+    assert (status, output.count("boxes agree")) == (0, 4)
     monkeypatch.setattr("gpumosaic.backends.cuda.blur.SAME_COLOUR", (0.3, 1, 0.5))
     status, output = command("doctor")
     assert status == 1
@@ -107,6 +128,8 @@ BOTH = ["cupy-cuda13x", "nvidia-dali-cuda130"]
             ["different CUDA versions", "pip uninstall -y cupy-cuda12x"],
         ),
         (12, BOTH, None, ["driver supports only 12", "[cuda12]"]),
+        (13, ["cupy"], None, ["CuPy 13.6.0 is too old", "[cuda13]"]),
+        (13, ["cupy-cuda11x"], None, ["for CUDA 11", "pip uninstall -y cupy-cuda11x", "[cuda13]"]),
         (11, [], None, ["update"]),
     ],
 )
@@ -114,7 +137,10 @@ def test_a_gpu_with_a_broken_install_is_an_error_with_the_remedy(
     command, painted, monkeypatch, driver, packages, missing, words
 ):
     monkeypatch.setattr(devices, "driver", lambda: (1, driver))
-    monkeypatch.setattr(installation, "gpu_packages", lambda: dict.fromkeys(packages, "1"))
+    monkeypatch.setattr(
+        installation, "gpu_packages", lambda: {name: "13.6.0" if name == "cupy" else "14.2" for name in packages}
+    )
+    monkeypatch.setattr(installation, "torch_cuda", lambda: None)
     monkeypatch.setattr(installation, "_import_failure", lambda module: "no such module" if module == missing else None)
     installation.check_gpu_packages.cache_clear()
     with pytest.raises(gm.DeviceError, match='device="cpu"') as error:
@@ -122,6 +148,39 @@ def test_a_gpu_with_a_broken_install_is_an_error_with_the_remedy(
     status, output = command("doctor")
     assert status == 1
     assert all(word in output and word in str(error.value) for word in words)
+
+
+@pytest.mark.parametrize(("torch", "driver", "wanted"), [(12, 13, 12), (13, 13, 13), (13, 12, 12), (11, 14, 13)])
+def test_the_install_line_follows_torch_where_the_driver_allows(monkeypatch, torch, driver, wanted):
+    monkeypatch.setattr(installation, "torch_cuda", lambda: torch)
+    monkeypatch.setattr(installation, "gpu_packages", dict)
+    assert f"[cuda{wanted}]" in installation.install_line(driver)
+
+
+def test_doctor_names_an_old_dali_and_a_cupy_that_does_not_match_torch(command, monkeypatch):
+    monkeypatch.setattr(devices, "driver", lambda: (0, 0))
+    monkeypatch.setattr(installation, "torch_cuda", lambda: 13)
+    monkeypatch.setattr(
+        installation, "gpu_packages", lambda: {"cupy-cuda12x": "14.2.0", "nvidia-dali-cuda120": "1.53.0"}
+    )
+    output = command("doctor")[1]
+    assert "DALI 1.53.0 is too old" in output
+    assert "torch is built for CUDA 13, and CuPy for 12" in output
+    assert "[cuda12]" not in output
+
+
+def test_doctor_says_that_opencv_decodes_without_dali(command, host_gpu, monkeypatch):
+    monkeypatch.setattr(installation, "has_dali", lambda: False)
+    status, output = command("doctor")
+    assert (status, output.count("boxes agree")) == (0, 4)
+    assert "(OpenCV and CUDA kernels)" in output
+
+
+def test_doctor_gives_a_line_that_keeps_a_headless_opencv(command, monkeypatch):
+    monkeypatch.setattr(installation, "opencv_packages", lambda: {"opencv-python-headless": "4.10"})
+    (line,) = [line for line in command("doctor", "--device", "cpu")[1].splitlines() if "--no-deps" in line]
+    assert "numba" in line
+    assert "opencv-python" not in line
 
 
 def test_missing_nvrtc_is_named(monkeypatch):
