@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def pinned(cores: int) -> Iterator[None]:
+def pinned(cores: int | None) -> Iterator[None]:
     """Confine this thread, and for good the threads and processes that it starts meanwhile. Linux only."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:cores])

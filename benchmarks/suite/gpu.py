@@ -1,164 +1,132 @@
-"""The CUDA back end's targets, which are set for an H100."""
+"""The CUDA back end."""
 
+import time
 from dataclasses import replace
-from functools import partial
+from itertools import islice
+from unittest import mock
 
 import numpy as np
 
-from gpumosaic.bench.comparison import absence, scaling, side_by_side
+import gpumosaic as gm
+from gpumosaic.bench.comparison import scaling, side_by_side
 from gpumosaic.bench.parts import Parts
-from gpumosaic.bench.peers.dali import DaliPeer
-from gpumosaic.bench.peers.ultralytics import go_offline
-from gpumosaic.bench.streams import call_stream, copy_stream, loader_stream
-from gpumosaic.bench.survey import threads_of
-from gpumosaic.bench.timing import race
-from gpumosaic.machine.resources import usable_cores
+from gpumosaic.bench.streams import call_stream, copy_stream
+from gpumosaic.bench.timing import Stream, race
+from gpumosaic.machine import devices, installation
 from suite.cores import pinned
-from suite.part import Findings, Result, Setting, at_least, not_measured, part, times
+from suite.opencv_alone import decoding_stream
+from suite.part import CannotRun, Findings, Setting, part, ratios, times
+from suite.workloads import dataset_of, every_effect, repeated, rewritten, with_task
 
-FEW_CORES = 4
-DECODER_LOADS = (0, 0.25, 0.5, 0.65, 0.8, 1)
-KERNEL_TARGET = "200,000 images/s, and at most 1.5x the time of the copy"
-
-
-def _dali(setting: Setting, hw_decoder_load: float) -> DaliPeer:
-    return DaliPeer(setting.photos, setting.batch, setting.device, threads_of(setting.device, {}), hw_decoder_load)
+FEW_CORES = 2
+STEP_SECONDS, STEPS, FIRST_STEPS = 0.02, 300, 10
 
 
-@part(
-    "gpu-kernel",
-    "The render kernel",
-    {
-        "`gm.Darknet(mosaic_prob=1)` at 608x608": "200,000 images/s",
-        "`gm.Darknet(mosaic_prob=1)`": KERNEL_TARGET,
-        "`gm.Yolo`": KERNEL_TARGET,
-    },
-)
+def _confined(setting: Setting, name: str, data=None, **options) -> Stream:
+    with pinned(FEW_CORES):
+        stream = setting.stream(name, setting.yolo(), data, **options)
+        next(stream.batches)  # its threads start here, and stay on these cores
+
+    def batches():
+        while True:
+            with pinned(FEW_CORES):
+                made = next(stream.batches)
+            yield made
+
+    return replace(stream, batches=batches())
+
+
+@part("gpu-peers", "Against the peers")
+def peers(setting: Setting) -> Findings:
+    """`gm.Yolo`, float32, default settings. Each contender ends in a batch on the device, and has all cores unless its
+    row says otherwise. The cached ones run on 512 files for each core. Ultralytics and DALI run at the settings that
+    short trials find best. DALI's mosaic has no zoom, and takes its partners from the batch."""
+    few = f"gpumosaic, {FEW_CORES} cores"
+    confined = {
+        "few": _confined(setting, few),
+        "deterministic": _confined(setting, f"{few}, `deterministic=True`", deterministic=True),
+    }
+    rates = side_by_side(setting.photos, setting.yolo(), setting.options(), setting.pace, **confined)
+    pairs = {
+        "from JPEG files, against Ultralytics": ("files", "ultralytics"),
+        f"from JPEG files on {FEW_CORES} cores, against Ultralytics on all": ("few", "ultralytics"),
+        "from JPEG files, against DALI's mosaic": ("files", "dali"),
+        "from JPEG files, against DALI decoding only": ("files", "decode only"),
+        "cached, against Ultralytics with its RAM cache": ("cached", "ultralytics cached"),
+    }
+    return Findings(ratios(rates, pairs), list(rates.values()))
+
+
+@part("gpu-waiting", "Time in `next()`")
+def waiting(setting: Setting) -> Findings:
+    """`gm.Yolo` from JPEG files, in a loop that sleeps 20 ms a step: 300 steps after the first 10."""
+    found, steps = Findings(), STEPS // 20 if setting.quick else STEPS
+    for name, cores in ("all cores", None), (f"{FEW_CORES} cores", FEW_CORES):
+        with pinned(cores), setting.loader(setting.yolo()) as loader:
+            waits, asked = [], time.perf_counter()
+            for _ in islice((batch for _ in range(steps) for batch in loader), FIRST_STEPS + steps):
+                waits.append(1e3 * (time.perf_counter() - asked))
+                time.sleep(STEP_SECONDS)
+                asked = time.perf_counter()
+        found.results[name] = (
+            f"{np.mean(waits[FIRST_STEPS:]):.2f} ms on average, {max(waits[FIRST_STEPS:]):.1f} at worst"
+        )
+    return found
+
+
+@part("gpu-recipes", "Tasks, recipes and effects")
+def recipes(setting: Setting) -> Findings:
+    """From JPEG files, float32, against plain `gm.Yolo`. Polygons are the photographs' own, and masks are drawn at a
+    quarter of the size. For pose, 17 points are spread over every box. `gm.Darknet` is at 608x608 with `mosaic_prob=1`;
+    its second row adds `blur=1` and `gaussian_noise=20`."""
+    stream, pasting = setting.stream, setting.yolo(copy_paste=0.3)
+    tasks = {task: with_task(setting, task) for task in ("segment", "pose", "obb")}
+    streams = [
+        stream("`gm.Yolo`", setting.yolo()),
+        *(stream(f"{task}, `copy_paste=0.3`", pasting, data) for task, data in tasks.items()),
+        stream("every effect at `p=0.1`", setting.yolo(effects=every_effect(0.1))),
+        stream("`gm.Detr`", gm.Detr(setting.size)),
+        stream("`gm.Darknet`", setting.darknet()),
+        stream("`gm.Darknet`, blur and noise", setting.darknet(blur=1, gaussian_noise=20)),
+        stream("segment, cached", setting.yolo(), tasks["segment"], cache=True),
+    ]
+    plain, *others, _ = rates = race(streams, setting.pace)
+    return Findings({rate.name: times(rate, plain) for rate in others}, rates)
+
+
+@part("gpu-opencv", "Files that OpenCV decodes")
+def opencv(setting: Setting) -> Findings:
+    """`gm.Yolo` on two cores, against two threads of `cv2.imdecode` there, which are given files that are already in
+    memory. The PNG files are eight of the photographs."""
+    png, found = repeated(dataset_of(setting, rewritten(setting, None, ".png")), len(setting.photos.data)), Findings()
+    for name, data in ("PNG", png), ("JPEG without DALI", setting.photos.data):
+        with pinned(FEW_CORES), mock.patch.object(installation, "has_dali", lambda: False):
+            alone = decoding_stream(data, setting.batch, FEW_CORES, f"{name}, `cv2.imdecode` alone")
+            ours, theirs = race([setting.stream(name, setting.yolo(), data), alone], setting.pace)
+        found.results[f"{name}, against `cv2.imdecode`"] = times(ours, theirs)
+        found.rates += [ours, theirs]
+    return found
+
+
+@part("gpu-kernel", "The render kernel")
 def kernel(setting: Setting) -> Findings:
     """float32. One batch's launch is repeated, with its plan and sources on the device; together with the output they
     are several times the size of the L2 cache. The copy is of that batch, from device to device."""
     found = Findings()
-    for recipe in (setting.darknet(), setting.darknet(size=setting.size), setting.yolo()):
+    for recipe in (setting.yolo(), setting.darknet(size=setting.size)):
         with setting.loader(recipe) as loader, (parts := Parts(loader)).backend.working():
-            step, name = parts.decoded_step(), f"{type(recipe).__name__} {recipe.size}"
-            launches = call_stream(f"kernel, {name}", parts.kernel(step), setting.batch, setting.device)
-            render, copy = race([launches, replace(copy_stream(loader), name=f"copy, {name}")], setting.pace)
-        near_copy = recipe.size != setting.size or copy.over(render) <= 1.5
-        text = f"{render} images/s, {copy.over(render):.2f}x the time of the copy"
-        found.results.append(Result(text, render.steady >= 200_000 and near_copy))
-        found.rates += [render, copy]
+            decoded = parts.decoded()
+            launches = call_stream("kernel", parts.kernel(decoded), setting.batch, setting.device)
+            render, copy = race([launches, copy_stream(loader)], setting.pace)
+        found.results[f"`gm.{type(recipe).__name__}`"] = (
+            f"{render} images/s, {times(copy, render)} the time of the copy"
+        )
     return found
 
 
-@part(
-    "gpu-peers",
-    "Against the peers",
-    {
-        "cached": "100,000 images/s",
-        "cached, against the fastest peer": "5x",
-        "cached, CPU time of all threads for a batch": "at most 0.5 ms",
-        "from JPEG files, against DALI decoding only": "0.9x",
-        "from JPEG files, against DALI's mosaic at equal threads": "1x",
-        "from JPEG files on 4 cores, against Ultralytics on all": "4x, where all is 16",
-    },
-    charted=True,
-)
-def peers(setting: Setting) -> Findings:
-    """`gm.Yolo`, float32. Each contender ends in a batch on the device. The cached ones run on 512 files for each core.
-    DALI has gpumosaic's threads and decoder settings; its mosaic has no zoom, and takes its partners from the batch."""
-    with pinned(FEW_CORES):
-        confined = setting.stream(f"gpumosaic, {FEW_CORES} cores", setting.yolo(), threads=FEW_CORES)
-        next(confined.batches)  # its threads start here, and stay on these cores
-    rates = side_by_side(setting.photos, setting.yolo(), setting.options(), setting.pace, confined=confined)
-    files, cached, few = rates["files"], rates["cached"], rates["confined"]
-    rivals = [rates[role] for role in ("dali", "ultralytics", "ultralytics cached") if role in rates]
-    fastest = max(rivals, key=lambda rate: rate.steady)
-    host_ms = 1e3 * cached.cpu_seconds / cached.images * setting.batch
-    lead, frugal = times(cached, fastest, 5), times(few, rates.get("ultralytics"), 4)
-    results = [
-        at_least(cached, 100_000),
-        lead._replace(text=f"{lead.text} ({fastest.name})"),
-        Result(f"{host_ms:.2f} ms", host_ms <= 0.5),
-        times(files, rates["decode only"], 0.9),
-        times(files, rates["dali"], 1),
-        frugal._replace(text=f"{frugal.text} (all is {usable_cores()})"),
-    ]
-    return Findings(results, list(rates.values()))
-
-
-@part(
-    "gpu-darknet",
-    "Darknet's recipe",
-    {"from JPEG files, against DALI decoding only": "0.9x", "with blur and noise, against without": "0.8x"},
-)
-def darknet(setting: Setting) -> Findings:
-    """`gm.Darknet(size=608, mosaic_prob=1)`, float32, then with `blur=1` and `gaussian_noise=20`."""
-    loader = setting.loader(setting.darknet())
-    dali = _dali(setting, Parts(loader).hw_decoder_load)
-    streams = [
-        dali.stream("DALI decoding only", dali.decoding()),
-        loader_stream("gpumosaic", loader),
-        setting.stream("gpumosaic, blur and noise", setting.darknet(blur=1, gaussian_noise=20)),
-    ]
-    decoding, plain, effects = rates = race(streams, setting.pace)
-    return Findings([times(plain, decoding, 0.9), times(effects, plain, 0.8)], rates)
-
-
-def _training_step(setting: Setting):
-    go_offline(setting.work)
-    import torch
-    from ultralytics.cfg import get_cfg
-    from ultralytics.nn.tasks import DetectionModel
-
-    model = DetectionModel("yolo11n.yaml", nc=len(setting.photos.data.names), verbose=False).to(setting.device).train()
-    model.args = get_cfg()
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9)
-
-    def step(batch) -> None:
-        tensors = batch.torch()
-        image, box = (tensors.classes >= 0).nonzero(as_tuple=True)
-        labels = {"batch_idx": image, "cls": tensors.classes[image, box], "bboxes": tensors.boxes[image, box]}
-        with torch.autocast("cuda", torch.bfloat16, enabled=tensors.images.is_cuda):
-            loss, _ = model({"img": tensors.images, **{key: value.float() for key, value in labels.items()}})
-        loss.sum().backward()
-        optimiser.step()
-        optimiser.zero_grad()
-
-    return step
-
-
-@part("gpu-training", "A training step", {"fed from JPEG files, against fed one fixed batch": "at most 3% slower"})
-def training(setting: Setting) -> Findings:
-    """YOLO11n's forward pass, loss, backward pass and SGD step, in bfloat16 autocast, on `gm.Yolo` batches."""
-    if absence("ultralytics"):
-        return Findings([not_measured("Ultralytics is not installed")])
-    step = _training_step(setting)
-    with setting.loader(setting.yolo()) as loader:
-        batch = next(iter(loader))
-    streams = [
-        replace(call_stream("one fixed batch", partial(step, batch), setting.batch, setting.device), warm_up=4),
-        loader_stream("gpumosaic", setting.loader(setting.yolo()), step),
-    ]
-    # Longer than elsewhere: steps are slow, and the difference is small.
-    fixed, fed = race(streams, replace(setting.pace, seconds=3 * setting.pace.seconds))
-    return Findings([Result(f"{fixed.over(fed) - 1:+.1%} in time", fixed.over(fed) <= 1.03)], [fixed, fed])
-
-
-@part("gpu-decoders", "DALI's two JPEG decoders", {"pixels at `hw_decoder_load` 1, against 0": "none"})
-def decoders(setting: Setting) -> Findings:
-    """The loader from JPEG files with `gm.Yolo`, for each share given to the JPEG hardware. The pixels are one batch of
-    DALI's own output. A GPU without that hardware uses the CUDA decoder throughout."""
-    pictures = []
-    for load in (0, 1):
-        images = _dali(setting, load).decoding().run()[0].as_cpu()
-        pictures.append(np.concatenate([np.array(images[place]).ravel() for place in range(len(images))]))
-    gaps = np.abs(pictures[0].astype(np.int16) - pictures[1])
-    text = f"{(gaps > 0).mean():.1%} of values differ; by {gaps.mean():.3f} of 255 on average and {gaps.max()} at most"
-    streams = [setting.stream(f"hw_decoder_load={n}", setting.yolo(), hw_decoder_load=n) for n in DECODER_LOADS]
-    return Findings([Result(text)], race(streams, setting.pace))
-
-
 @part("gpu-devices", "More GPUs")
-def devices(setting: Setting) -> Findings:
+def more_devices(setting: Setting) -> Findings:
     """`gm.MultiLoader` from JPEG files with `gm.Yolo`: one process, and the rate of all its GPUs together."""
+    if devices.driver()[0] < 2:
+        raise CannotRun("there is only one GPU")
     return Findings(rates=scaling(setting.photos.data, setting.yolo(), setting.options(), setting.pace))

@@ -4,51 +4,61 @@ import subprocess
 import sys
 import time
 
+import numpy as np
+
+import gpumosaic as gm
 from gpumosaic.backends.cuda import CudaBackend
 from gpumosaic.bench.parts import Parts
 from gpumosaic.bench.streams import call_stream
 from gpumosaic.bench.timing import race
 from suite import opening as generated
 from suite.cores import pinned
-from suite.part import Findings, Result, Setting, at_least, not_measured, part
+from suite.part import Findings, Setting, part
+from suite.workloads import repeated, with_box_counts
+
+WEIGHTED_IMAGES = 2_000_000
 
 
-@part("host-planning", "Planning", dict.fromkeys(["`gm.Darknet(mosaic_prob=1)`", "`gm.Yolo`"], "400,000 images/s"))
+@part("host-planning", "Planning")
 def planning(setting: Setting) -> Findings:
-    """Sampling, drawing and laying out, pinned to one core, for as many images at a time as on a GPU."""
+    """Sampling, drawing, laying out and checking, pinned to one core, for as many images at a time as on a GPU."""
     streams = []
-    for recipe in (setting.darknet(size=setting.size), setting.yolo()):
+    for recipe in (setting.darknet(size=setting.size), setting.yolo(), gm.Detr(setting.size)):
         with setting.loader(recipe) as loader:
             plan_chunk = Parts(loader).planning(CudaBackend.chunk_images)
-        streams.append(call_stream(type(recipe).__name__, plan_chunk, len(plan_chunk()[0])))
+        streams.append(call_stream(f"`gm.{type(recipe).__name__}`", plan_chunk, len(plan_chunk().plan)))
     with pinned(1):
-        return Findings([at_least(rate, 400_000) for rate in race(streams, setting.pace)])
+        return Findings({rate.name: f"{rate} images/s" for rate in race(streams, setting.pace)})
 
 
-@part(
-    "host-opening",
-    "Opening a dataset",
-    {
-        "YOLO folder, 100,000 images with 700,000 boxes": "under 15 s, with an index under 100 MB",
-        "the same, against 10,000 images": "in proportion (taken as at most 12x)",
-        "COCO json, 118,000 images with 860,000 polygons": "under 10 s and 2 GB",
-        "`gpumosaic check` on the photographs, start to exit": "none",
-    },
-)
+@part("host-weights", "Weighted sampling")
+def weights(setting: Setting) -> Findings:
+    """The slowest of three epochs, from the start of the loop to its first batch of 4, with log-normal weights."""
+    images = WEIGHTED_IMAGES // 100 if setting.quick else WEIGHTED_IMAGES
+    bare = with_box_counts(setting.photos.data, np.zeros(len(setting.photos.data), int))
+    data, seconds = with_box_counts(repeated(bare, images), np.ones(images, int)), []
+    with setting.loader(
+        setting.yolo(), data, batch_size=4, weights=np.random.default_rng(0).lognormal(size=images)
+    ) as loader:
+        for epoch in range(4):
+            loader.set_epoch(epoch)
+            start = time.perf_counter()
+            next(iter(loader))
+            seconds.append(time.perf_counter() - start)
+    return Findings(
+        {f"start of an epoch of {images:,} images": f"{max(seconds[1:]):.2f} s ({seconds[0]:.2f} for the first)"}
+    )
+
+
+@part("host-opening", "Opening a dataset")
 def opening(setting: Setting) -> Findings:
     """Generated datasets, each time in a new process. The timed open found its files in the page cache."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "gpumosaic", "check", setting.photos.folder / "images"]
     if (checked := subprocess.run(command, capture_output=True, text=True)).returncode > 1:
         raise RuntimeError(checked.stderr)
-    check = Result(f"{time.perf_counter() - start:.1f} s for {len(setting.photos.data):,} images")
-    if setting.quick:
-        return Findings([*[not_measured("left out by --quick")] * 3, check])
-    small, large, coco = generated.measure()
-    slower, larger = (large[key] / small[key] for key in ("wall_s", "index_mb"))
-    results = [
-        Result("{wall_s:.1f} s, {index_mb:.0f} MB".format(**large), large["wall_s"] < 15 and large["index_mb"] < 100),
-        Result(f"{slower:.1f}x the time, {larger:.1f}x the index", max(slower, larger) <= 12),
-        Result("{wall_s:.1f} s, {peak_mb:.0f} MB".format(**coco), coco["wall_s"] < 10 and coco["peak_mb"] < 2000),
-    ]
-    return Findings([*results, check])
+    results = {f"`gpumosaic check` on {len(setting.photos.data):,} photographs": f"{time.perf_counter() - start:.1f} s"}
+    for row in [] if setting.quick else generated.measure(coco_tasks=("detect", "segment")):
+        name = "{format}, {images:,} images, {boxes:,} objects, {task}".format(**row)
+        results[name] = "{wall_s:.1f} s; {peak_mb:,.0f} MB at the peak, {index_mb:.0f} MB kept".format(**row)
+    return Findings(results)

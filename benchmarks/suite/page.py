@@ -8,9 +8,8 @@ from gpumosaic.bench.advice import size_text
 from suite.part import Findings, Part
 
 BEGIN, END = "<!-- figures -->", "<!-- /figures -->"
-PLACES = {"cpu": "CPU: ", "gpu": "GPU: ", "host": ""}
-VERDICTS = {True: "met", False: "**not met**", None: ""}
-RATE_HEADER = ["", "Images/s (range)", "Cores", "Decodes per image", "Memory held", "Warm-up, images"]
+HEADINGS = {"gpu": "On a GPU", "cpu": "On the CPU", "host": "On the host, for either"}
+RATE_HEADER = ["", "Images/s (range)", "Cores busy", "Decodes per image", "Memory held"]
 
 
 def _table(rows: list[list[str]]) -> str:
@@ -22,24 +21,22 @@ def _paragraph(text: str) -> str:
     return textwrap.fill(" ".join(text.split()), 120, break_on_hyphens=False, break_long_words=False)
 
 
+def heading(group: str, machine: str) -> str:
+    return f"## {HEADINGS[group]}\n\n{_paragraph(machine)}"
+
+
 def section(part: Part, found: Findings, circumstances: str) -> str:
-    """`circumstances` says what it ran on, or why it did not."""
-    blocks = [f"### {PLACES[part.where]}{part.title}", _paragraph(part.run.__doc__)]
-    if part.targets:
-        results = found.results or [("not measured", None)] * len(part.targets)
-        rows = [
-            [*target, text, VERDICTS[met]] for target, (text, met) in zip(part.targets.items(), results, strict=True)
-        ]
-        blocks.append(_table([["Measure", "Target", "Result", ""], *rows]))
+    """`circumstances` says what it ran on."""
+    blocks = [f"### {part.title}", _paragraph(part.run.__doc__)]
+    if found.results:
+        blocks.append(_table([["Measure", "Result"], *map(list, found.results.items())]))
     if found.rates:
         rows = []
         for rate in found.rates:
-            held = "" if rate.memory_held is None else size_text(rate.memory_held)
-            figures = f"{rate.cores:.1f}", f"{rate.decodes_per_image:.2f}", held, f"{rate.warm_up_images:,}"
+            held = size_text(rate.memory_held) if rate.memory_held else ""
+            figures = f"{rate.cores:.1f}", f"{rate.decodes_per_image:.2f}", held
             rows.append([rate.name, str(rate), *figures])
         blocks.append(_table([RATE_HEADER, *rows]))
-    if found.table:
-        blocks.append(_table(found.table))
     return "\n\n".join([*blocks, _paragraph(circumstances)])
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import gpumosaic as gm
 from gpumosaic.bench.copies import Copies
@@ -16,6 +15,7 @@ SIZE, BATCH = 640, 64
 @dataclass(frozen=True)
 class Setting:
     photos: Copies
+    source: Path  # the dataset that they were copied from
     work: Path  # an empty folder
     device: str
     pace: Pace
@@ -42,16 +42,14 @@ class Setting:
         return gm.Yolo(**{"size": self.size} | changes)
 
 
-class Result(NamedTuple):
-    text: str
-    met: bool | None = None
-
-
 @dataclass
 class Findings:
-    results: list[Result] = field(default_factory=list)  # one for each of the part's targets
+    results: dict[str, str] = field(default_factory=dict)  # by measure
     rates: list[Rate] = field(default_factory=list)
-    table: list[list[str]] = field(default_factory=list)  # anything else, with its header
+
+
+class CannotRun(Exception):
+    """This machine or these photographs lack what a part needs."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,6 @@ class Part:
     name: str  # starts with where it runs: cpu, gpu or host
     title: str
     run: Callable[[Setting], Findings]  # its docstring is the method
-    targets: dict[str, str]  # by measure
-    charted: bool
 
     @property
     def where(self) -> str:
@@ -70,27 +66,21 @@ class Part:
 PARTS: dict[str, Part] = {}
 
 
-def part(names: str, title: str, targets: dict[str, str] | None = None, charted: bool = False):
+def part(names: str, title: str):
     """Register a function under one name, or under one for each back end."""
 
     def register(run):
         for name in names.split():
-            PARTS[name] = Part(name, title, run, targets or {}, charted)
+            PARTS[name] = Part(name, title, run)
         return run
 
     return register
 
 
-def not_measured(why: str) -> Result:
-    return Result(f"not measured: {why}")
+def times(ours: Rate, theirs: Rate) -> str:
+    return f"{ours.over(theirs):.2f}x"
 
 
-def at_least(rate: Rate, least: float) -> Result:
-    return Result(f"{rate} images/s", rate.steady >= least)
-
-
-def times(ours: Rate, theirs: Rate | None, least: float) -> Result:
-    """`theirs` is None for a peer that is missing."""
-    if theirs is None:
-        return not_measured("the peer is not installed")
-    return Result(f"{ours.over(theirs):.2f}x", ours.over(theirs) >= least)
+def ratios(rates: dict[str, Rate], pairs: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """By measure, for the pairs of roles that were both timed."""
+    return {name: times(*map(rates.get, roles)) for name, roles in pairs.items() if rates.keys() >= set(roles)}

@@ -10,7 +10,7 @@ from gpumosaic.bench.advice import size_text
 from gpumosaic.bench.copies import copy_dataset
 from gpumosaic.bench.streams import loader_stream
 from gpumosaic.bench.timing import measure, race
-from suite.part import Findings, Result, Setting, part, times
+from suite.part import Findings, Setting, part, times
 from suite.workloads import dataset_of, repeated, rewritten, with_box_counts
 
 FIRST_BATCH = """
@@ -28,11 +28,7 @@ THUMBNAILS_PER_PHOTO = 7
 WORLD = 64
 
 
-@part(
-    "cpu-start gpu-start",
-    "Start-up",
-    {"from `import gpumosaic` to the first batch": "under 1 s on the CPU, 5 s on a GPU"},
-)
+@part("cpu-start gpu-start", "Start-up")
 def start(setting: Setting) -> Findings:
     """`gm.Darknet(size=608)` on 128 of the files, in a new process each time. An untimed run compiles the kernels."""
     folder = copy_dataset(setting.photos.first(SMALL_DATASET).data, setting.work).folder / "images"
@@ -44,17 +40,10 @@ def start(setting: Setting) -> Findings:
     ]
     _, *seconds = (float(subprocess.check_output(command)) for _ in range(1 + setting.pace.repeats))
     text = f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
-    return Findings([Result(text, median(seconds) < (1 if setting.device == "cpu" else 5))])
+    return Findings({"from `import gpumosaic` to the first batch": text})
 
 
-@part(
-    "cpu-extremes gpu-extremes",
-    "Extreme datasets",
-    {
-        "memory held for 24-megapixel photos among thumbnails": "within `loader.memory_bound`",
-        "rate with one image of 5,000 boxes, against without it": "no slower (taken as 0.95x)",
-    },
-)
+@part("cpu-extremes gpu-extremes", "Extreme datasets")
 def extremes(setting: Setting) -> Findings:
     """`gm.Yolo`. One image in eight is 6000x4000 and the rest 160x120, at batch 16; memory is read after each batch.
     The boxes are timed on cached thumbnails at 160x160, where they weigh most, and the batches that hold the crowded
@@ -66,7 +55,7 @@ def extremes(setting: Setting) -> Findings:
     bound = loader.memory_bound
     stream = loader_stream("24 megapixels among thumbnails", loader, lambda _: held.append(loader.memory_held))
     mixed_rate = measure(stream, setting.pace)
-    memory = Result(f"{size_text(max(held))} at most, of {size_text(bound)}", max(held) <= bound)
+    results = {"memory held for the large photographs": f"{size_text(max(held))}, of a bound of {size_text(bound)}"}
 
     small = repeated(dataset_of(setting, thumbnails), len(setting.photos.data))
     counts, recipe, streams = np.full(len(small), 7), setting.yolo(size=max(32, setting.scaled(160))), []
@@ -74,14 +63,11 @@ def extremes(setting: Setting) -> Findings:
         counts[0] = first
         streams.append(setting.stream(name, recipe, with_box_counts(small, counts), cache=True))
     even, crowded = race(streams, setting.pace)
-    return Findings([memory, times(crowded, even, 0.95)], [mixed_rate, even, crowded])
+    results["rate with one image of 5,000 boxes, against without it"] = times(crowded, even)
+    return Findings(results, [mixed_rate, even, crowded])
 
 
-@part(
-    "cpu-ranks gpu-ranks",
-    "One rank of many",
-    {"rate of rank 0 of 64, against a lone loader": "0.9x", "its memory held": "at most 1.1x"},
-)
+@part("cpu-ranks gpu-ranks", "One rank of many")
 def ranks(setting: Setting) -> Findings:
     """`gm.Yolo`, uint8, with the same `batch_size`. The files are listed 16 times, so an epoch outlasts the window."""
     data = repeated(setting.photos.data, 16 * len(setting.photos.data))
@@ -90,5 +76,4 @@ def ranks(setting: Setting) -> Findings:
         for name, size in (("alone", 1), (f"rank 0 of {WORLD}", WORLD))
     ]
     alone, rank = race(streams, setting.pace)
-    memory = rank.memory_held / alone.memory_held
-    return Findings([times(rank, alone, 0.9), Result(f"{memory:.2f}x", memory <= 1.1)], [alone, rank])
+    return Findings({f"rank 0 of {WORLD}, against a lone loader": times(rank, alone)}, [alone, rank])

@@ -5,12 +5,15 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+import gpumosaic as gm
 from gpumosaic.bench.survey import LARGE_DATASET
-from gpumosaic.datasets import Dataset
+from gpumosaic.datasets import Dataset, open_dataset
 from gpumosaic.datasets.instances import starts_from_counts
-from suite.part import Setting
+from gpumosaic.errors import DatasetError
+from suite.part import CannotRun, Setting
 
 DISTINCT_PICTURES = 8
+KEYPOINTS = 17
 GRAIN = 3  # levels of noise, without which an enlarged photograph would decode far faster than a real one
 
 
@@ -47,3 +50,22 @@ def with_box_counts(data: Dataset, counts: np.ndarray) -> Dataset:
     return replace(
         data, box_starts=starts_from_counts(counts), boxes=boxes.astype(np.float32), classes=ids, track_ids=ids
     )
+
+
+def every_effect(p: float) -> list:
+    kinds = ["Blur", "MedianBlur", "MotionBlur", "Grey", "Clahe", "Gamma", "BrightnessContrast", "Noise"]
+    return [getattr(gm.effects, kind)(p) for kind in kinds]
+
+
+def with_task(setting: Setting, task: str) -> Dataset:
+    """The photographs with their own polygons, or with keypoints spread at random over each box."""
+    data = setting.photos.data
+    if task == "pose":
+        offsets = np.random.default_rng(0).uniform(-0.5, 0.5, (len(data.boxes), KEYPOINTS, 2))
+        points = data.boxes[:, None, :2] + offsets * data.boxes[:, None, 2:]
+        keypoints = np.insert(points, 2, 2, axis=2).astype(np.float32)
+        return replace(data, task=task, keypoints=keypoints, flip_idx=tuple(range(KEYPOINTS)))
+    try:
+        return repeated(open_dataset(setting.source, task=task), len(data))
+    except DatasetError as error:
+        raise CannotRun(f"it needs photographs with polygons ({error})") from None

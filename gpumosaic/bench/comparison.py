@@ -3,6 +3,7 @@
 import tempfile
 import textwrap
 from collections.abc import Collection, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -75,9 +76,12 @@ def side_by_side(
         for role, files, cache in (("ultralytics", copies, False), ("ultralytics cached", cached, True)):
             streams[role] = ultralytics_stream(files, recipe, batch_size, device, output.dtype, cache, pace)
     if "dali" in peers:
-        dali = DaliPeer(copies, batch_size, device, loader.options.threads_on(device), loader.options.hw_decoder_load)
-        streams["dali"] = dali.stream("DALI mosaic", dali.mosaic((recipe.width, recipe.height), output))
-        streams["decode only"] = dali.stream("DALI decoding only", dali.decoding())
+        dali = DaliPeer(copies, device)
+        mosaic = partial(dali.mosaic, (recipe.width, recipe.height), output)
+        streams["dali"] = dali.best_stream("DALI mosaic", mosaic, [batch_size], pace)
+        streams["decode only"] = dali.best_stream(
+            "DALI decoding only", dali.decoding, [batch_size, 4 * batch_size], pace
+        )
     streams["copy"] = copy_stream(loader)
     return dict(zip(streams, race(list(streams.values()), pace), strict=True))
 

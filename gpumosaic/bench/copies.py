@@ -21,6 +21,15 @@ class Copies:
         return replace(self, data=self.data.subset(np.arange(min(count, len(self.data)))))
 
 
+def _label_line(data: Dataset, row: int) -> str:
+    values = data.boxes[row]
+    if data.keypoints is not None:
+        values = np.append(values, data.keypoints[row])
+    elif data.outlines:
+        values = np.concatenate([points for points, _ in data.outlines.rings_of(row)]).clip(0, 1).ravel()
+    return f"{data.classes[row]} {' '.join(f'{value:.6f}' for value in values.tolist())}\n"
+
+
 def copy_dataset(data: Dataset, folder: Path) -> Copies:
     """Give each entry a file of its own, even a repeated image. Never a link: writes would pass through it."""
     for kind in ("images", "labels"):
@@ -29,7 +38,6 @@ def copy_dataset(data: Dataset, folder: Path) -> Copies:
     for index in tqdm(range(len(data)), "Copying images", disable=None, leave=False):
         sample = data[index]
         paths.append(str(shutil.copyfile(sample.path, folder / "images" / f"{index:07}{Path(sample.path).suffix}")))
-        rows = zip(sample.classes.tolist(), sample.boxes.tolist(), strict=True)
-        text = "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(class_, *box) for class_, box in rows)
-        (folder / "labels" / f"{index:07}.txt").write_text(text)
+        rows = range(data.box_starts[index], data.box_starts[index + 1])
+        (folder / "labels" / f"{index:07}.txt").write_text("".join(_label_line(data, row) for row in rows))
     return Copies(folder, replace(data, paths=tuple(paths)))

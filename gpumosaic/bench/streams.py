@@ -43,7 +43,13 @@ def call_stream(name: str, call: Callable[[], object], images: int, device: str 
     return Stream(name, batches(), waiter(device))
 
 
-def loader_stream(name: str, loader: Loader | MultiLoader, use: Callable[[Batch], object] = len) -> Stream:
+def with_masks(batch: Batch) -> None:
+    """Masks are drawn only when they are asked for, and a trainer asks."""
+    if batch.mask_source:
+        batch.masks()
+
+
+def loader_stream(name: str, loader: Loader | MultiLoader, use: Callable[[Batch], object] = with_masks) -> Stream:
     """Epoch after epoch, with `use` called on each batch.
 
     The warm-up lasts while the loader still takes fresh memory: until its window has turned over, or its cache is full.

@@ -61,10 +61,12 @@ def _survey_lines(found: Survey, pace: Pace) -> Iterator[str]:
 
 
 def _rate_lines(title: str, rates: Sequence[Rate]) -> Iterator[str]:
+    width = max(len(rate.name) for rate in rates)
     yield f"\n{textwrap.fill(title, TEXT_WIDTH)}"
-    yield f"{'':36}{'images/s (range)':>30}{'relative':>10}{'cores':>7}{'decodes/image':>15}"
+    yield f"{'':{width}}{'images/s (range)':>30}{'relative':>10}{'cores':>7}{'decodes/image':>15}"
     for rate in rates:
-        yield f"{rate.name:36}{rate!s:>30}{rate.over(rates[0]):9.2f}x{rate.cores:7.1f}{rate.decodes_per_image:15.2f}"
+        figures = f"{rate!s:>30}{rate.over(rates[0]):9.2f}x{rate.cores:7.1f}{rate.decodes_per_image:15.2f}"
+        yield rate.name.ljust(width) + figures
 
 
 def _check_outputs(json_file: Path | None, plot: Path | None) -> None:

@@ -17,7 +17,7 @@ import gpumosaic as gm
 from gpumosaic.bench import timing
 from gpumosaic.bench.advice import cache_advice, limit_advice
 from gpumosaic.bench.copies import copy_dataset
-from gpumosaic.bench.peers.dali import DaliPeer
+from gpumosaic.bench.peers.dali import DaliPeer, Tuning
 from gpumosaic.bench.streams import loader_stream
 from gpumosaic.bench.survey import Survey
 from gpumosaic.bench.timing import Pace, Rate, Stream, race
@@ -180,8 +180,8 @@ def test_boxes_of_the_dali_mosaic_cover_their_objects(folder, tmp_path):
     pytest.importorskip("nvidia.dali")
     (folder / "00.txt").write_text("")
     cv2.imwrite(str(folder / "00.jpg"), np.zeros((60, 80, 3), np.uint8))
-    peer = DaliPeer(copy_dataset(gm.open_dataset(folder), tmp_path / "copies"), 12, "cpu", 1, 0)
-    outputs = peer.mosaic((160, 96), OutputFormat.of("uint8", "nhwc")).run()
+    peer = DaliPeer(copy_dataset(gm.open_dataset(folder), tmp_path / "copies"), "cpu")
+    outputs = peer.mosaic((160, 96), OutputFormat.of("uint8", "nhwc"), Tuning(12, 1)).run()
     images, boxes, labels = (output.as_array() for output in outputs)
     assert images.shape == (12, 96, 160, 3)
     assert (labels > 0).sum(axis=1).max() > 1
@@ -206,9 +206,13 @@ def suite(monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"cpu-{name}" for name in ("peers", "threads", "darknet", "sweep")),
-        *(f"gpu-{name}" for name in ("kernel", "peers", "darknet", "decoders", "devices", "extremes", "ranks")),
+        *(f"cpu-{name}" for name in ("peers", "threads", "darknet", "detr", "tasks", "slowest", "sweep")),
+        *(
+            f"gpu-{name}"
+            for name in ("kernel", "peers", "waiting", "recipes", "opencv", "devices", "extremes", "ranks")
+        ),
         "host-planning",
+        "host-weights",
     ],
 )
 def test_a_part_of_the_suite_fills_its_section(suite, name, folder, tmp_path, request):
@@ -216,10 +220,14 @@ def test_a_part_of_the_suite_fills_its_section(suite, name, folder, tmp_path, re
     if part.where == "gpu":
         request.getfixturevalue("host_gpu")
     photos = copy_dataset(gm.open_dataset(folder), tmp_path / "copies")
+    for label in folder.glob("*.txt"):
+        label.write_text(f"{label.read_text()[0]} 0.1 0.2 0.6 0.2 0.6 0.8 0.1 0.8")
     device = "cuda:0" if part.where == "gpu" else "cpu"
-    found = part.run(suite.part.Setting(photos, tmp_path, device, Pace(0, 1), quick=True, size=128, batch=8))
-    assert len(found.results) == len(part.targets)
-    assert found.rates or all(result.met is not None for result in found.results)
+    try:
+        found = part.run(suite.part.Setting(photos, folder, tmp_path, device, Pace(0, 1), True, size=128, batch=8))
+    except suite.part.CannotRun as why:
+        pytest.skip(str(why))
+    assert found.results or found.rates
     assert all(rate.steady > 0 for rate in found.rates)
 
 
@@ -234,6 +242,5 @@ def test_the_suite_replaces_only_the_sections_that_it_ran(suite, folder, tmp_pat
     assert (text.split()[0], text.split()[-1]) == ("Intro", "End")
     assert "\nkept\n" in text
     assert "\nold\n" not in text
-    assert text.count("| 400,000 images/s |") == 2
-    assert "| 400,000 images/s | not measured" not in text
-    assert "| cached | 100,000 images/s | not measured |" in text
+    assert text.count(" images/s |") == 3
+    assert "gpu-" not in text

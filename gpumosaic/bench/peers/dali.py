@@ -2,19 +2,23 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpumosaic.backends.cuda.dali import decoded
 from gpumosaic.bench.copies import Copies
 from gpumosaic.bench.streams import gpu_of, waiter
-from gpumosaic.bench.timing import Stream
+from gpumosaic.bench.timing import Pace, Stream, measure
+from gpumosaic.machine.resources import usable_cores
 from gpumosaic.plan.output import OutputFormat
 
 QUEUE_DEPTH = 2
+DECODER_LOADS = (1.0, 0.85, 0.65)
 CUT_RANGE = (0.2, 0.8)
 
 
@@ -68,37 +72,42 @@ def _mosaic(images: Any, boxes: Any, labels: Any, size: tuple[int, int]) -> tupl
     return pasted, fn.cat(*tile_boxes), fn.cat(*tile_labels)
 
 
-class DaliPeer:
-    """Both pipelines decode one file for each output image, with the settings of gpumosaic's own decoder."""
+class Tuning(NamedTuple):
+    batch_size: int
+    threads: int
+    hw_decoder_load: float = 1.0
 
-    def __init__(self, copies: Copies, batch_size: int, device: str, threads: int, hw_decoder_load: float) -> None:
-        self._copies, self._batch_size, self._device = copies, batch_size, device
-        self._threads, self._hw_decoder_load = threads, hw_decoder_load
+
+class DaliPeer:
+    """Both pipelines decode one file for each output image."""
+
+    def __init__(self, copies: Copies, device: str) -> None:
+        self._images, self._annotations, self._device = copies.folder / "images", _write_coco(copies), device
         gpu = gpu_of(device)
         self._gpu = gpu.dali_device if gpu else None
 
-    def _pipeline(self, outputs: Callable[[Any, Any, Any], tuple[Any, ...]]) -> Any:
+    def _pipeline(self, tuning: Tuning, outputs: Callable[[Any, Any, Any], tuple[Any, ...]]) -> Any:
         from nvidia.dali import Pipeline, fn
 
-        pipeline = Pipeline(self._batch_size, self._threads, self._gpu, seed=0, prefetch_queue_depth=QUEUE_DEPTH)
+        pipeline = Pipeline(tuning.batch_size, tuning.threads, self._gpu, seed=0, prefetch_queue_depth=QUEUE_DEPTH)
         with pipeline:
             read: Any = fn.readers.coco(
-                file_root=str(self._copies.folder / "images"),
-                annotations_file=str(_write_coco(self._copies)),
+                file_root=str(self._images),
+                annotations_file=str(self._annotations),
                 ltrb=True,
                 ratio=True,
                 shuffle_after_epoch=True,
             )
             files, boxes, labels = read
-            images = decoded(files, self._gpu, self._hw_decoder_load)
+            images = decoded(files, self._gpu, tuning.hw_decoder_load)
             pipeline.set_outputs(*outputs(images, boxes, labels))
         pipeline.build()
         return pipeline
 
-    def decoding(self) -> Any:
-        return self._pipeline(lambda images, *_: (images,))
+    def decoding(self, tuning: Tuning) -> Any:
+        return self._pipeline(tuning, lambda images, *_: (images,))
 
-    def mosaic(self, size: tuple[int, int], output: OutputFormat) -> Any:
+    def mosaic(self, size: tuple[int, int], output: OutputFormat, tuning: Tuning) -> Any:
         """After DALI's YOLOv4 example: resize, twist the colours, flip, paste. It has no jitter and no random zoom."""
         from nvidia.dali import fn, math, types
 
@@ -119,12 +128,28 @@ class DaliPeer:
             padded = fn.pad(boxes, axes=[0]), fn.pad(labels, fill_value=-1)
             return images, *(part if self._gpu is None else part.gpu() for part in padded)
 
-        return self._pipeline(outputs)
+        return self._pipeline(tuning, outputs)
 
-    def stream(self, name: str, pipeline: Any) -> Stream:
+    def _stream(self, name: str, pipeline: Any) -> Stream:
         def batches() -> Iterator[tuple[int, int]]:
             while True:
                 pipeline.run()
-                yield self._batch_size, self._batch_size
+                yield pipeline.max_batch_size, pipeline.max_batch_size
 
         return Stream(name, batches(), waiter(self._device), ahead=QUEUE_DEPTH + 1)
+
+    def best_stream(self, name: str, make: Callable[[Tuning], Any], batch_sizes: list[int], pace: Pace) -> Stream:
+        """At the settings that short trials find best, one setting after another."""
+
+        @cache
+        def trial(tuning: Tuning) -> float:
+            return measure(self._stream(name, make(tuning)), replace(pace, repeats=1)).steady
+
+        cores = usable_cores()
+        best = Tuning(batch_sizes[0], cores)
+        if self._gpu is not None:
+            best = max((best._replace(hw_decoder_load=load) for load in DECODER_LOADS), key=trial)
+            best = max((best._replace(threads=max(1, cores // share)) for share in (1, 2, 4)), key=trial)
+            best = max((best._replace(batch_size=size) for size in batch_sizes), key=trial)
+            name += f" (batch {best.batch_size}, {best.threads} threads, load {best.hw_decoder_load:g})"
+        return self._stream(name, make(best))

@@ -14,6 +14,7 @@ from gpumosaic.bench.timing import Pace, Stream, measure
 from gpumosaic.machine.resources import usable_cores
 from gpumosaic.recipes import Yolo
 
+SENT = ("img", "bboxes", "cls", "batch_idx", "masks", "keypoints")
 BUFFER_BATCHES = 8  # a worker keeps this many batches' images as partners, and is slower until it has them
 
 
@@ -43,18 +44,20 @@ class _CountingDecodes:
 
 
 def _dataset(copies: Copies, recipe: Yolo, batch_size: int, cache: bool) -> _CountingDecodes:
-    from ultralytics.cfg import get_cfg
+    from ultralytics.cfg import DEFAULT_CFG_DICT, get_cfg
     from ultralytics.data import build_yolo_dataset
 
-    shared = {field.name for field in fields(recipe)} - {"size", "channels", "epochs"}
-    settings = {name: getattr(recipe, name) for name in shared}
+    data, shared = copies.data, {field.name for field in fields(recipe)} & DEFAULT_CFG_DICT.keys()
+    settings = {name: getattr(recipe, name) for name in shared - {"epochs", "close_mosaic"}} | {"task": data.task}
     # No augmentations: where Albumentations is installed it would add work that gm.Yolo does not do.
     arguments = get_cfg(overrides=settings | {"imgsz": recipe.width, "cache": cache and "ram", "augmentations": []})
     listing = copies.folder / "listed.txt"
-    listing.write_text("\n".join(copies.data.paths), encoding="utf-8")
-    description = {"names": dict(enumerate(copies.data.names)), "nc": len(copies.data.names)}
+    listing.write_text("\n".join(data.paths), encoding="utf-8")
+    description = {"names": dict(enumerate(data.names)), "nc": len(data.names), "channels": recipe.channels}
+    if data.keypoints is not None:
+        description |= {"kpt_shape": data.keypoints.shape[1:], "flip_idx": list(data.flip_idx or ())}
     with redirect_stdout(io.StringIO()):  # its progress bars ignore YOLO_VERBOSE
-        dataset = build_yolo_dataset(arguments, str(listing), batch_size, description | {"channels": recipe.channels})
+        dataset = build_yolo_dataset(arguments, str(listing), batch_size, description)
     if cache and not dataset.cache:
         raise MemoryError("Ultralytics finds too little free memory for its RAM cache")
     return _CountingDecodes(dataset)
@@ -70,7 +73,7 @@ def _stream(name: str, dataset: _CountingDecodes, batch_size: int, workers: int,
         while True:
             for batch in loader:
                 # What its trainer does before the model sees a batch.
-                images, *_ = (batch[key].to(device, non_blocking=True) for key in ("img", "bboxes", "cls", "batch_idx"))
+                images, *_ = (batch[key].to(device, non_blocking=True) for key in SENT if key in batch)
                 if dtype != "uint8":
                     images = images.to(getattr(torch, dtype)).div_(255)
                 yield len(images), sum(batch["decodes"])
