@@ -33,8 +33,10 @@ class Draws:
     bgr: np.ndarray
 
 
-def shown_sizes(source: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """The whole pixels that sources of size `source` (2, ...) take when they are scaled to fit."""
+def shown_sizes(source: np.ndarray, fitted: np.ndarray, stretch: bool) -> np.ndarray:
+    """The whole pixels that sources of size `source` (2, ...) take when they are scaled or stretched to fit."""
+    if stretch:
+        return np.broadcast_to(fitted, source.shape).astype(np.float32)
     return np.minimum(np.ceil(source * (fitted.astype(np.float64) / source).min(axis=0)), fitted).astype(np.float32)
 
 
@@ -43,6 +45,7 @@ def lay_out(
     sources: np.ndarray,
     labels: Labels,
     fitted: np.ndarray,
+    stretch: bool,
     output: np.ndarray,
     min_area: float,
     rule: BoxRule,
@@ -53,7 +56,7 @@ def lay_out(
     """
     per_layer, size = sources.shape[1], fitted.astype(np.float32)[:, None, None]
     source = labels.sizes.take(sources, axis=1)
-    shown, mosaic = shown_sizes(source, size), draws.mosaic[:, None]
+    shown, mosaic = shown_sizes(source, size, stretch), draws.mosaic[:, None]
     origin = (draws.centre[:, :, None] - NEAR_SIDE[:, :, :per_layer] * shown) * mosaic
     used = (draws.weight > 0)[:, None] & (mosaic | (np.arange(per_layer) == 0)[:, None])
     scale, middle = source / shown, np.where(draws.mosaic, size[:, 0], shown[:, :, 0] / 2)

@@ -82,6 +82,7 @@ class Yolo(Recipe[Draws]):
     min_side: Amount = 2.0
     max_aspect: Annotated[float, _aspect] = 100.0
     min_area: Annotated[float | None, optional(number, high=1)] = None  # 0.1, or 0.01 with polygons
+    stretch: Switch = False  # each source fills `size` whatever its shape, as for Ultralytics' RT-DETR
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,16 +126,20 @@ class Yolo(Recipe[Draws]):
         width, height = rounded_up(np.array([self.width, self.height]), self.stride if self.rect else 1).tolist()
         return width, height
 
+    def _unzoomed_reduction(self, sizes: np.ndarray) -> np.ndarray:
+        size = self.width, self.height
+        return sizes / size if self.stretch else fitting_reduction(sizes, size)
+
     def reduction(self, sizes: np.ndarray) -> np.ndarray:
         least, most = self._zooms
-        return fitting_reduction(sizes, (self.width, self.height)) / max(1, least, most / USUAL_ZOOM)
+        return self._unzoomed_reduction(sizes) / max(1, least, most / USUAL_ZOOM)
 
     def suited_to(self, data: Dataset) -> Self:
         suited = self if data.outlines else replace(self, copy_paste=0)
         return suited if may_mirror(data) else replace(suited, fliplr=0, flipud=0)
 
     def always_drops(self, data: Dataset) -> np.ndarray:
-        sides = box_sides(data, fitting_reduction(data.sizes, (self.width, self.height))) * self._zooms[1]
+        sides = box_sides(data, self._unzoomed_reduction(data.sizes)) * self._zooms[1]
         if self.degrees or self.shear or self.perspective:  # the hull of a turned box is at most this wide
             return sides.sum(axis=1) <= self.min_side
         return (sides.min(axis=1) <= self.min_side) | (sides.max(axis=1) >= self.max_aspect * sides.min(axis=1))
@@ -182,10 +187,11 @@ class Yolo(Recipe[Draws]):
         rule = BoxRule(self.min_side, self.max_aspect, min_inside=min_area if self.cutmix else 0)
         fitted = output = np.array([[self.width], [self.height]])
         if self.rect:
-            output = rounded_up(enclosing(draws.cells, shown_sizes(labels.sizes[:, sources[0]], fitted)), self.stride)
+            shown = shown_sizes(labels.sizes[:, sources[0]], fitted, self.stretch)
+            output = rounded_up(enclosing(draws.cells, shown), self.stride)
             draws = replace(draws, middle=draws.middle * (output / fitted)[:, None])
         sources = sources.reshape(self._canvases, len(sources) // self._canvases, sources.shape[1])
-        plan, middle = lay_out(draws, sources, labels, fitted, output, min_area, rule)
+        plan, middle = lay_out(draws, sources, labels, fitted, self.stretch, output, min_area, rule)
         if draws.paste_share is not None and draws.paste_seed is not None:
             mirror_x = None if self._pastes_others else middle[0]
             plan = with_copy_paste(plan, labels, draws.paste_share, draws.paste_seed, mirror_x)
