@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "Show what was read from a dataset, and what is wrong in it.",
     "bench": "Measure images/s, and find the stage that limits them.",
     "doctor": "Say which back end will run, and why.",
+    "yolo": "Run Ultralytics' command line with this loader.",
 }
 
 

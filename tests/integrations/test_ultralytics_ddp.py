@@ -4,9 +4,10 @@ import inspect
 import os
 from unittest import mock
 
+import cv2
 import numpy as np
 import pytest
-from ultralytics_runs import Recording, has_mosaics, pixels, train, write_project
+from ultralytics_runs import Recording, has_mosaics, image_numbers, pixels, train, write_project
 
 # isort: split
 import torch
@@ -17,11 +18,10 @@ if "cloudpickle" not in inspect.getsource(ultralytics.utils.dist):
 pytest.importorskip("cloudpickle")  # carries the trainer's class to the ranks
 
 
-def test_two_ranks_share_the_batches_of_one_process(tmp_path):
-    class Unwindowed(Recording):  # local, like a class in the user's script: the ranks cannot import it
-        window = None
+def on_two_ranks(project, trainer, **settings):
+    """For each rank its training batches by epoch, its validation batches and its sampler's images."""
 
-    class OnTwoProcesses(Unwindowed):
+    class OnTwoProcesses(trainer):
         def __init__(self, *args, **kwargs):
             super().__init__(*args, **kwargs)
             self.world_size, self.ddp = 2, "LOCAL_RANK" not in os.environ
@@ -37,13 +37,37 @@ def test_two_ranks_share_the_batches_of_one_process(tmp_path):
             wrap = wrapper.__init__
             with mock.patch.object(wrapper, "__init__", lambda *args, device_ids, **options: wrap(*args, **options)):
                 super()._do_train()
-            torch.save(dict(self.batches), tmp_path / f"rank-{os.environ['RANK']}.pt")
+            seen = dict(self.batches), list(self.test_loader), self.test_loader.sampler
+            torch.save(seen, project / f"rank-{os.environ['RANK']}.pt")
 
-    project, settings = write_project(tmp_path), {"epochs": 2, "close_mosaic": 1}
     train(project, OnTwoProcesses, **settings)
-    ranks = [torch.load(tmp_path / f"rank-{rank}.pt") for rank in range(2)]
+    return zip(*(torch.load(project / f"rank-{rank}.pt") for rank in range(2)), strict=True)
+
+
+def test_two_ranks_share_the_batches_of_one_process(tmp_path):
+    class Unwindowed(Recording):  # local, like a class in the user's script: the ranks cannot import it
+        window = None
+
+    project = write_project(tmp_path, "segment")
+    settings = {"epochs": 2, "close_mosaic": 1, "copy_paste": 0.5, "mask_ratio": 2, "overlap_mask": False}
+    ranks, validated, _ = on_two_ranks(project, Unwindowed, **settings)
     alone = train(project, Unwindowed, **settings).batches
     for epoch in range(2):
         interleaved = [batch for step in zip(ranks[0][epoch], ranks[1][epoch], strict=True) for batch in step]
         assert np.array_equal(pixels(interleaved), pixels(alone[epoch]))
+        assert torch.equal(*(torch.cat([batch["masks"] for batch in run]) for run in (interleaved, alone[epoch])))
     assert [[has_mosaics(batches) for batches in rank.values()] for rank in ranks] == [[True, False]] * 2
+    assert list(map(image_numbers, validated)) == [[0, 1], []]  # one rank has nothing to validate
+    assert (project / "runs/train/gpumosaic.json").exists()
+
+
+def test_two_ranks_train_on_rect_batches_and_validate_each_image_once(tmp_path):
+    project = write_project(tmp_path, "pose", val="images/train")
+    for index in range(6):
+        cv2.imwrite(str(project / f"images/train/{index:02}.png"), np.zeros((80, 40, 3), np.uint8))
+    ranks, validated, samplers = on_two_ranks(project, Recording, rect=True, imgsz=128)
+    assert {batch["img"].shape[2:] for rank in ranks for batch in rank[0]} == {(128, 64), (96, 128)}
+    assert sorted(image_numbers(ranks[0][0] + ranks[1][0])) == list(range(12))
+    assert sorted(image_numbers(validated[0] + validated[1])) == list(range(12))
+    assert samplers == ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7])
+    assert "GPUMOSAIC_RECT" not in os.environ
