@@ -2,62 +2,52 @@
 
 import inspect
 import os
-from unittest import mock
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from ultralytics_runs import Recording, has_mosaics, image_numbers, pixels, train, write_project
+from ultralytics_runs import OnTwoProcesses, Recording, has_mosaics, image_numbers, pixels, train, write_project
 
 # isort: split
 import torch
 import ultralytics.utils.dist
 
-if "cloudpickle" not in inspect.getsource(ultralytics.utils.dist):
-    pytest.skip("this Ultralytics can only launch a trainer that the ranks can import", allow_module_level=True)
-pytest.importorskip("cloudpickle")  # carries the trainer's class to the ranks
+PICKLES_TRAINER = "cloudpickle" in inspect.getsource(ultralytics.utils.dist)
+if PICKLES_TRAINER:
+    pytest.importorskip("cloudpickle")
+
+
+@pytest.fixture(autouse=True)
+def importable_trainer(monkeypatch):
+    """Older releases have the ranks import it, without this process's path."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(inspect.getfile(OnTwoProcesses)).parent), prepend=os.pathsep)
 
 
 def on_two_ranks(project, trainer, **settings):
     """For each rank its training batches by epoch, its validation batches and its sampler's images."""
-
-    class OnTwoProcesses(trainer):
-        def __init__(self, *args, **kwargs):
-            super().__init__(*args, **kwargs)
-            self.world_size, self.ddp = 2, "LOCAL_RANK" not in os.environ
-
-        def _setup_ddp(self):
-            torch.distributed.init_process_group("gloo")
-
-        def final_eval(self):
-            """Under DDP, Ultralytics loads the best weights onto a GPU whatever the device."""
-
-        def _do_train(self):
-            wrapper = torch.nn.parallel.DistributedDataParallel
-            wrap = wrapper.__init__
-            with mock.patch.object(wrapper, "__init__", lambda *args, device_ids, **options: wrap(*args, **options)):
-                super()._do_train()
-            seen = dict(self.batches), list(self.test_loader), self.test_loader.sampler
-            torch.save(seen, project / f"rank-{os.environ['RANK']}.pt")
-
-    train(project, OnTwoProcesses, **settings)
-    return zip(*(torch.load(project / f"rank-{rank}.pt") for rank in range(2)), strict=True)
+    folder = train(project, trainer, **settings).save_dir
+    return zip(*(torch.load(folder / f"rank-{rank}.pt") for rank in range(2)), strict=True)
 
 
+@pytest.mark.skipif(not PICKLES_TRAINER, reason="this Ultralytics can only launch a trainer that the ranks can import")
 def test_two_ranks_share_the_batches_of_one_process(tmp_path):
     class Unwindowed(Recording):  # local, like a class in the user's script: the ranks cannot import it
         window = None
 
+    class UnwindowedOnTwo(Unwindowed, OnTwoProcesses):
+        pass
+
     project = write_project(tmp_path, "segment")
     settings = {"epochs": 2, "close_mosaic": 1, "copy_paste": 0.5, "mask_ratio": 2, "overlap_mask": False}
-    ranks, validated, _ = on_two_ranks(project, Unwindowed, **settings)
+    ranks, validated, _ = on_two_ranks(project, UnwindowedOnTwo, **settings)
     alone = train(project, Unwindowed, **settings).batches
     for epoch in range(2):
         interleaved = [batch for step in zip(ranks[0][epoch], ranks[1][epoch], strict=True) for batch in step]
         assert np.array_equal(pixels(interleaved), pixels(alone[epoch]))
         assert torch.equal(*(torch.cat([batch["masks"] for batch in run]) for run in (interleaved, alone[epoch])))
     assert [[has_mosaics(batches) for batches in rank.values()] for rank in ranks] == [[True, False]] * 2
-    assert list(map(image_numbers, validated)) == [[0, 1], []]  # one rank has nothing to validate
+    assert list(map(image_numbers, validated)) == [[0, 1, 2], []]  # one rank has nothing to validate
     assert (project / "runs/train/gpumosaic.json").exists()
 
 
@@ -65,7 +55,7 @@ def test_two_ranks_train_on_rect_batches_and_validate_each_image_once(tmp_path):
     project = write_project(tmp_path, "pose", val="images/train")
     for index in range(6):
         cv2.imwrite(str(project / f"images/train/{index:02}.png"), np.zeros((80, 40, 3), np.uint8))
-    ranks, validated, samplers = on_two_ranks(project, Recording, rect=True, imgsz=128)
+    ranks, validated, samplers = on_two_ranks(project, OnTwoProcesses, rect=True, imgsz=128)
     assert {batch["img"].shape[2:] for rank in ranks for batch in rank[0]} == {(128, 64), (96, 128)}
     assert sorted(image_numbers(ranks[0][0] + ranks[1][0])) == list(range(12))
     assert sorted(image_numbers(validated[0] + validated[1])) == list(range(12))

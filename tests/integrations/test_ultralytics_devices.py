@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ultralytics_runs import Recording, make_trainer, pixels, train, write_project
+from ultralytics_runs import VALIDATION_IMAGES, Recording, make_trainer, pixels, train, write_project
 
 # isort: split
 import torch
@@ -105,7 +105,7 @@ def test_validation_gives_its_memory_back_between_epochs_if_that_is_short(projec
             return results
 
     train(project, Watching, epochs=2, val=True, cache="ram")
-    assert held == [(2, not is_short)] * 2
+    assert held == [(VALIDATION_IMAGES, not is_short)] * 2
 
 
 @pytest.mark.gpu
@@ -127,4 +127,4 @@ def test_a_gpu_trains_and_validates_on_the_batches_of_the_cpu(tmp_path, kind):
     on_gpu.test_loader.close()
     assert math.isfinite(on_gpu.loss.item())
     metrics = YOLO(on_gpu.best).val(validator=Validator, device=0, plots=False, project=str(project / "runs"))
-    assert metrics.nt_per_class.sum() == 2
+    assert metrics.nt_per_class.sum() == VALIDATION_IMAGES

@@ -4,7 +4,18 @@ import json
 
 import numpy as np
 import pytest
-from ultralytics_runs import Recording, Trainer, pixels, stopped_at, tiny_run, train, untrained, write_project
+from ultralytics_runs import (
+    IS_FIRST_RELEASE,
+    VALIDATION_IMAGES,
+    Recording,
+    Trainer,
+    pixels,
+    stopped_at,
+    tiny_run,
+    train,
+    untrained,
+    write_project,
+)
 
 # isort: split
 from ultralytics import YOLO, cfg
@@ -43,7 +54,7 @@ def test_train_and_val_use_the_loader_even_on_a_model_made_before(tmp_path, kind
     enable()
     model.train(**tiny_run(project))
     metrics = model.val(project=str(project / "runs"), plots=False)
-    assert isinstance(model.trainer, Trainer) and metrics.nt_per_class.sum() == 2
+    assert isinstance(model.trainer, Trainer) and metrics.nt_per_class.sum() == VALIDATION_IMAGES
     assert not ran_stock_loader(project)
 
 
@@ -58,6 +69,7 @@ def test_a_classifier_keeps_the_stock_loader_and_the_log_says_so(log):
     assert "ClassificationTrainer keeps the stock loader" in log.text
 
 
+@pytest.mark.skipif(IS_FIRST_RELEASE, reason="this Ultralytics' command line rejects its own tuner's arguments")
 def test_the_trials_of_tune_use_the_loader_in_their_own_processes(project):
     enable()
     untrained(project).tune(iterations=1, **tiny_run(project))
@@ -69,7 +81,7 @@ def test_the_command_trains_and_validates_with_spaces_in_its_paths(tmp_path):
     project = write_project(tmp_path / "my pets", "segment")
     assert yolo_command("segment", "train", model=project / "model.yaml", **tiny_run(project)) == 0
     places = {"model": project / "runs/train/weights/best.pt", "project": project / "runs"}
-    assert yolo_command("val", **places, plots=False, name="scores") == 0
+    assert yolo_command("val", **places, data=project / "data.yaml", plots=False, name="scores") == 0
     assert (project / "runs/scores").is_dir() and not ran_stock_loader(project)
 
 

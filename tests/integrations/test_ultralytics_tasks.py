@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from ultralytics_runs import (
+    IS_FIRST_RELEASE,
     KINDS,
     NO_AUGMENTATION,
     TRAINING_IMAGES,
@@ -104,7 +105,7 @@ def test_mirrored_batches_are_the_stock_loaders(tmp_path, kind, rect):
     settings = NO_AUGMENTATION | {"fliplr": 1.0, "batch": TRAINING_IMAGES, "imgsz": 160, "rect": rect}
     (ours,), stock = train(project, **settings).batches[0], first_stock_batch(project, **settings)
     assert ours["img"].shape[2:] == ((128, 160) if rect and kind != "rtdetr" else (160, 160))
-    for key in ours.keys() - {"im_file", "masks"}:
+    for key in ours.keys() - {"im_file", "resized_shape", "masks"}:
         assert (ours[key].dtype, ours[key].shape) == (stock[key].dtype, stock[key].shape)
     for image, file in enumerate(ours["im_file"]):
         twin = stock["im_file"].index(file)
@@ -153,6 +154,8 @@ def test_rect_batches_take_the_shape_of_their_images_and_come_in_a_new_order(pro
 
 
 def test_batches_without_objects_train(tmp_path, kind):
+    if kind == "segment" and IS_FIRST_RELEASE:
+        pytest.skip("this Ultralytics' YOLO26 loss fails on them")
     batches = train(write_project(tmp_path, kind), classes=[2], fraction=0.5, batch=2, mosaic=0.0, seed=1).batches[0]
     assert min(len(batch["cls"]) for batch in batches) == 0
 

@@ -6,7 +6,16 @@ import threading
 import numpy as np
 import pytest
 import yaml
-from ultralytics_runs import KINDS, objects_of, overlap, train, untrained, write_project
+from ultralytics_runs import (
+    IS_FIRST_RELEASE,
+    KINDS,
+    VALIDATION_IMAGES,
+    objects_of,
+    overlap,
+    train,
+    untrained,
+    write_project,
+)
 
 # isort: split
 import cv2
@@ -109,12 +118,12 @@ def test_saved_predictions_are_those_of_stock_validation(tmp_path, kind):
     project = write_project(tmp_path, kind)
     model = untrained(project)
     # With images of the size that they are shown at, the very same pixels give the very same predictions.
-    for index, size in enumerate([(160, 100), (70, 160)]):
+    for index, size in enumerate([(160, 100), (70, 160), (160, 160)]):
         noise = np.random.default_rng(index).integers(0, 256, (*size[::-1], 3), np.uint8)
         cv2.imwrite(str(project / f"images/val/{index:02}.png"), noise)
     saving = {"save_json": True, "save_txt": True, "conf": 1e-6, "max_det": 5}
     ours, stock = (validate(project, own, model, **saving).save_dir for own in (True, False))
-    assert len(json.loads((ours / "predictions.json").read_text())) == 10
+    assert len(json.loads((ours / "predictions.json").read_text())) == 15
     for name in ("predictions.json", "labels/00.txt", "labels/01.txt"):
         assert (ours / name).read_text() == (stock / name).read_text()
 
@@ -124,22 +133,23 @@ def test_a_split_without_labels_is_predicted_on(tmp_path, kind):
     project = write_project(tmp_path, kind)
     for file in project.glob("labels/val/*"):
         file.unlink()
-    assert validate(project).seen == 2
+    assert validate(project).seen == VALIDATION_IMAGES
 
 
 def test_an_exported_model_gets_square_contiguous_batches(project):
     exported = YOLO(train(project).best).export(format="torchscript", imgsz=96)
     (batch,) = validate(project, model=YOLO(exported, task="detect"), imgsz=96).batches
-    assert batch["img"].shape == (2, 3, 96, 96) and batch["img"].is_contiguous()
+    assert batch["img"].shape == (VALIDATION_IMAGES, 3, 96, 96) and batch["img"].is_contiguous()
 
 
 def test_val_leaves_no_thread_and_no_file_behind(project):
     before = set(threading.enumerate())
     validator = validate(project)
     assert not [thread for thread in set(threading.enumerate()) - before if thread.name.startswith(THREAD_PREFIX)]
-    assert validator.seen == 2 and not list(project.rglob("*.cache"))
+    assert validator.seen == VALIDATION_IMAGES and not list(project.rglob("*.cache"))
 
 
+@pytest.mark.skipif(IS_FIRST_RELEASE, reason="this Ultralytics cannot report on such classes")
 def test_classes_that_the_model_lacks_are_left_out_as_in_stock_validation(project):
     model = untrained(project)
     description = yaml.safe_load((project / "data.yaml").read_text())

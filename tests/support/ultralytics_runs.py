@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -16,7 +17,8 @@ os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=SETTIN
 pytest.importorskip("ultralytics")
 
 import matplotlib  # noqa: E402
-from ultralytics import RTDETR, YOLO  # noqa: E402
+import torch  # noqa: E402
+from ultralytics import RTDETR, YOLO, __version__  # noqa: E402
 from ultralytics.utils import USER_CONFIG_DIR  # noqa: E402
 
 from gpumosaic.integrations.ultralytics import Trainer  # noqa: E402
@@ -24,7 +26,7 @@ from gpumosaic.integrations.ultralytics import Trainer  # noqa: E402
 # Without a font of this name Ultralytics fetches one, offline or not.
 shutil.copy(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), USER_CONFIG_DIR / "Arial.ttf")
 
-TRAINING_IMAGES = 12
+TRAINING_IMAGES, VALIDATION_IMAGES = 12, 3
 NO_AUGMENTATION = dict.fromkeys(["mosaic", "translate", "scale", "hsv_h", "hsv_s", "hsv_v", "fliplr"], 0.0)
 # What follows the class in each kind's rows, for one painted rectangle. Its keypoints are left and right of the middle.
 BOX, CORNERS = "0.4 0.55 0.5 0.6", "0.15 0.25 0.65 0.25 0.65 0.85 0.15 0.85"
@@ -37,12 +39,13 @@ HEADS = {
     "obb": ["OBB", ["nc", 1]],
     "rtdetr": ["RTDETRDecoder", ["nc", 16, 10, 2, 2, 1, 16]],
 }
+IS_FIRST_RELEASE = __version__ == "8.4.0"
 KEYPOINTS = {"kpt_shape": [2, 3], "flip_idx": [1, 0]}
 
 
 def write_project(folder, kind="detect", row=None, suffix=".png", **description):
     """Write model.yaml and data.yaml. Image i holds one object of class i % 3, painted in that RGB channel."""
-    for split, count in (("train", TRAINING_IMAGES), ("val", 2)):
+    for split, count in (("train", TRAINING_IMAGES), ("val", VALIDATION_IMAGES)):
         for part in ("images", "labels"):
             (folder / part / split).mkdir(parents=True)
         for index in range(count):
@@ -64,6 +67,28 @@ class Recording(Trainer):
     def preprocess_batch(self, batch):
         vars(self).setdefault("batches", defaultdict(list))[self.epoch].append(dict(batch))
         return super().preprocess_batch(batch)
+
+
+class OnTwoProcesses(Recording):
+    """Launched as for two GPUs, on the CPU. Each rank saves what it was fed."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.world_size, self.ddp = 2, "LOCAL_RANK" not in os.environ
+
+    def _setup_ddp(self):
+        torch.distributed.init_process_group("gloo")
+
+    def final_eval(self):
+        """Under DDP, Ultralytics loads the best weights onto a GPU whatever the device."""
+
+    def _do_train(self):
+        wrapper = torch.nn.parallel.DistributedDataParallel
+        wrap = wrapper.__init__
+        with mock.patch.object(wrapper, "__init__", lambda *args, device_ids, **options: wrap(*args, **options)):
+            super()._do_train()
+        fed = dict(self.batches), list(self.test_loader), self.test_loader.sampler
+        torch.save(fed, self.save_dir / f"rank-{os.environ['RANK']}.pt")
 
 
 class Interrupted(Exception):

@@ -22,6 +22,7 @@ def batch_dict(batch: Batch, data: Dataset, args: Any) -> dict[str, Any]:
         "cls": tensors.classes[image, row].float().unsqueeze(1),
         "batch_idx": image.float(),
         "im_file": [data.paths[index] for index in batch.host_indices.tolist()],
+        "resized_shape": [batch.size[::-1]] * len(batch),
     }
     if tensors.keypoints is not None:
         entries["keypoints"] = tensors.keypoints[image, row]
@@ -41,7 +42,6 @@ def source_entries(batch: Batch) -> dict[str, Any]:
     margins = np.rint(-shift / scale).astype(int)
     return {
         "ori_shape": [(height, width) for width, height in batch.source_sizes.tolist()],
-        "resized_shape": [batch.size[::-1]] * len(batch),
         "ratio_pad": [((y, x), tuple(margin)) for (x, y), margin in zip(gains.tolist(), margins.tolist(), strict=True)],
     }
 
