@@ -1,5 +1,6 @@
 """Validation through the loader gives what Ultralytics' own gives."""
 
+import inspect
 import json
 import threading
 
@@ -7,7 +8,6 @@ import numpy as np
 import pytest
 import yaml
 from ultralytics_runs import (
-    IS_FIRST_RELEASE,
     KINDS,
     VALIDATION_IMAGES,
     objects_of,
@@ -21,8 +21,12 @@ from ultralytics_runs import (
 import cv2
 import torch
 from ultralytics import YOLO
+from ultralytics.models.yolo.detect import DetectionValidator
 
+import gpumosaic as gm
+from gpumosaic.arrays import to_host
 from gpumosaic.integrations.ultralytics import Validator
+from gpumosaic.integrations.ultralytics.recipes import StockLetterbox
 from gpumosaic.machine.threads import THREAD_PREFIX
 
 # Wide, tall and square; larger and smaller than imgsz; several of one shape, which a batch's edge parts.
@@ -113,6 +117,18 @@ def test_validation_in_training_gets_the_batches_of_the_stock_loader(tmp_path, k
     assert list(ours.test_loader.sampler) == list(stock.test_loader.sampler)
 
 
+@pytest.mark.parametrize("setting", ["rect", "stretch"])
+def test_the_cuda_back_end_gives_the_same_validation_pixels(tmp_path, cuda, setting):
+    data = gm.open_dataset(write_photographs(tmp_path, "detect") / "data.yaml", "val")
+    recipe, options = StockLetterbox(160, **{setting: True}), {"batch_size": 4, "dtype": "uint8", "shrink": "linear"}
+    with (
+        gm.Loader(data, recipe, device=cuda, **options) as gpu,
+        gm.Loader(data, recipe, device="cpu", **options) as cpu,
+    ):
+        for own, expected in zip(gpu, cpu, strict=True):
+            assert np.abs(to_host(own.images).astype(int) - expected.images).max() <= 1  # rounding
+
+
 @pytest.mark.parametrize("kind", ["detect", "pose"])
 def test_saved_predictions_are_those_of_stock_validation(tmp_path, kind):
     project = write_project(tmp_path, kind)
@@ -149,7 +165,10 @@ def test_val_leaves_no_thread_and_no_file_behind(project):
     assert validator.seen == VALIDATION_IMAGES and not list(project.rglob("*.cache"))
 
 
-@pytest.mark.skipif(IS_FIRST_RELEASE, reason="this Ultralytics cannot report on such classes")
+@pytest.mark.skipif(
+    "update_labels" not in inspect.getsource(DetectionValidator),
+    reason="this Ultralytics cannot report on such classes",
+)
 def test_classes_that_the_model_lacks_are_left_out_as_in_stock_validation(project):
     model = untrained(project)
     description = yaml.safe_load((project / "data.yaml").read_text())
