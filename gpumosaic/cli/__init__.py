@@ -11,7 +11,7 @@ from gpumosaic.errors import DatasetError, DeviceError
 from gpumosaic.machine.installation import opencv_fault
 
 COMMANDS = {
-    "preview": "Draw a sheet of augmented images with their boxes.",
+    "preview": "Draw a sheet of augmented images with their labels.",
     "check": "Show what was read from a dataset, and what is wrong in it.",
     "bench": "Measure images/s, and find the stage that limits them.",
     "doctor": "Say which back end will run, and why.",
@@ -55,15 +55,13 @@ def _explained(error: Exception) -> str:
 
 def main(arguments: list[str] | None = None) -> None:
     """What the user can mend ends in one sentence and exit status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            status = commands.main(arguments, prog_name="gpumosaic", standalone_mode=False)
+            status = commands.main(arguments or ["--help"], prog_name="gpumosaic", standalone_mode=False)
         except click.Abort:
             status = 130
-        except click.exceptions.NoArgsIsHelpError as error:
-            click.echo(error.format_message())
-            status = 0
         except (
             click.ClickException,
             DatasetError,

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from gpumosaic.images.damage import SCAN_MARK, has_blank_corner, holds_every_pixel
-from gpumosaic.images.headers import FULL_DEPTH, ImageError, Stored, open_binary, read_header, unreadable
+from gpumosaic.images.headers import FULL_DEPTH, PNG_START, ImageError, Stored, open_binary, read_header, unreadable
 from gpumosaic.images.jpeg import APP1, JPEG_END, JPEG_START
 
 _TWO_PIXEL_JPEG = cv2.imencode(".jpg", np.zeros((1, 2), np.uint8))[1].tobytes()
@@ -63,6 +63,8 @@ def _read_bgr(path: str, reduction: int, known_whole: set[tuple[str, int]], unsc
     elif unscaled and stored.deep is not False:
         _require_interleaved(stored)
         image = _decode(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    elif data.startswith(PNG_START):
+        image = _decode_png(data)
     else:
         image = _decode(data, cv2.IMREAD_COLOR)
     if image is None:
@@ -97,6 +99,13 @@ def _exif_first(jpeg: bytes, exif: bytes) -> bytes:
     if not exif or jpeg.startswith(exif, jpeg.find(bytes([0xFF, APP1]))):
         return jpeg
     return jpeg[:2] + exif + jpeg[2:]
+
+
+def _decode_png(data: bytes) -> np.ndarray | None:
+    from gpumosaic.images.png import decode_ordinary_png  # Numba is slow to import
+
+    image = decode_ordinary_png(data)
+    return _decode(data, cv2.IMREAD_COLOR) if image is None else image
 
 
 def _decode_with_pillow(plugin: Any, data: bytes) -> np.ndarray | None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
+PNG_START = b"\x89PNG\r\n\x1a\n"
 FULL_DEPTH = 16  # bits, the most that a value may have
 
 _EXIF_PREFIX = b"Exif\0\0"
@@ -72,7 +73,7 @@ def read_header(file: BinaryIO) -> Stored:
     try:
         if head.startswith(JPEG_START):
             stored = _jpeg_header(file, length)
-        elif head.startswith(b"\x89PNG\r\n\x1a\n"):
+        elif head.startswith(PNG_START):
             stored = _png_header(file, head, length)
         elif head.startswith(b"RIFF") and head[8:12] == b"WEBP":
             stored = _webp_header(head)
