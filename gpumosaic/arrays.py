@@ -44,6 +44,8 @@ def module_of(array: Array) -> Any:
 
 
 def device_name(array: Array) -> str:
+    if library_of(array) == "numpy":
+        return "cpu"
     return f"cuda:{array.device.id}" if library_of(array) == "cupy" else str(array.device)
 
 

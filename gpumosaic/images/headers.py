@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from gpumosaic.images.jpeg import APP1, JPEG_START, MAX_SEGMENTS, read_jpeg_header
 from gpumosaic.images.tiff import BIG_TIFF_STARTS, ORIENTATION_TAG, SHORT, TIFF_STARTS, read_directory, read_tiff_header
@@ -173,16 +173,12 @@ def _pam_header(start: bytes) -> Stored:
 
 
 def _rare_header(file: BinaryIO) -> Stored:
-    from PIL import AvifImagePlugin, GifImagePlugin, Jpeg2KImagePlugin, PpmImagePlugin, SunImagePlugin
+    from PIL import Image
 
     # The plug-ins are called directly because Image.open has a pixel limit of its own, below ours.
-    for plugin in (
-        GifImagePlugin.GifImageFile,
-        PpmImagePlugin.PpmImageFile,
-        Jpeg2KImagePlugin.Jpeg2KImageFile,
-        SunImagePlugin.SunImageFile,
-        AvifImagePlugin.AvifImageFile,
-    ):
+    Image.init()
+    for name in filter(Image.OPEN.__contains__, ("GIF", "PPM", "JPEG2000", "SUN", "AVIF")):  # AVIF is in Pillow 11.3
+        plugin: Any = Image.OPEN[name][0]
         file.seek(0)
         try:
             width, height = plugin(file).size
@@ -190,7 +186,7 @@ def _rare_header(file: BinaryIO) -> Stored:
             raise
         except Exception:  # each plug-in has its own ways to say "not mine"
             continue
-        if plugin.format in ("GIF", "AVIF"):
+        if name in ("GIF", "AVIF"):
             return Stored(width, height, None, pillow=plugin)
         return Stored(width, height, None, deep=None)
     raise ImageError("the file is not an image that OpenCV reads")

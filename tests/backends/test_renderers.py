@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 from painted import plain_darknet, plain_yolo
-from rendering import dataset_of, device_of, ingested, random_plan, render
+from rendering import WARP_ERROR, dataset_of, device_of, ingested, random_plan, render
 
 import gpumosaic as gm
 from gpumosaic.plan.output import OutputFormat
@@ -42,9 +42,9 @@ def test_kernel_agrees_with_the_cpu_renderer(kernel, name):
     plan = random_plan(RECIPES[name], data, 24, 1)
     error = np.abs(render(kernel, plan, pictures, OutputFormat.of()) * 255 - render("cpu", plan, pictures))
     # The CPU rounds to 8 bits after each step, and a gain of 1.5 on saturation and on value magnifies that.
-    assert error.mean(axis=(1, 2, 3)).max() < 0.7
+    assert error.mean(axis=(1, 2, 3)).max() < 0.7 + WARP_ERROR / 16
     # A pixel whose centre lies on a seam may go to either tile.
-    assert (error > 4).mean() < 1e-4
+    assert (error > 4 + WARP_ERROR).mean() < 1e-4
 
 
 @pytest.mark.parametrize("width", [32, 33])

@@ -141,6 +141,7 @@ def test_a_gpu_with_a_broken_install_is_an_error_with_the_remedy(
         installation, "gpu_packages", lambda: {name: "13.6.0" if name == "cupy" else "14.2" for name in packages}
     )
     monkeypatch.setattr(installation, "torch_cuda", lambda: None)
+    monkeypatch.setattr(installation, "has_dali", lambda: True)
     monkeypatch.setattr(installation, "_import_failure", lambda module: "no such module" if module == missing else None)
     installation.check_gpu_packages.cache_clear()
     with pytest.raises(gm.DeviceError, match='device="cpu"') as error:

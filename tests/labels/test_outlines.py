@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from outlined import hull_row, paint_of, scene, with_outlines
 from painted import plain_darknet, plain_yolo
-from rendering import dataset_of, label_columns, random_plan, render
+from rendering import WARP_ERROR, dataset_of, label_columns, random_plan, render
 
 import gpumosaic as gm
 from gpumosaic.arrays import corners_of
@@ -125,7 +125,7 @@ def test_kernel_agrees_on_labels(kernel, task, name):
             )
     if plan.stencilled:
         error = np.abs(render(kernel, plan, pictures, data=data).astype(int) - render("cpu", plan, pictures, data=data))
-        assert (error > 2).mean() < 1e-4
+        assert (error > 2 + WARP_ERROR).mean() < 1e-4
 
 
 def one_image(objects, task="segment", side=64):

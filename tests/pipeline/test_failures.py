@@ -158,7 +158,7 @@ def test_a_fault_of_one_moment_loses_nothing(painted, monkeypatch, number):
     assert (sum(map(len, loader)), failing) == (45, set())
 
 
-def test_a_decoder_without_memory_does_not_call_a_file_damaged(painted, monkeypatch):
+def test_a_decoder_without_memory_does_not_call_a_file_damaged(jpegs, monkeypatch):
     def starved(*_):
         error = cv2.error()
         error.code, error.err = cv2.Error.StsNoMem, "Failed to allocate"
@@ -166,7 +166,7 @@ def test_a_decoder_without_memory_does_not_call_a_file_damaged(painted, monkeypa
 
     monkeypatch.setattr(cv2, "imdecode", starved)
     with pytest.raises(MemoryError):
-        list(loader := gm.Loader(painted, gm.Letterbox(16), 8, device="cpu"))
+        list(loader := gm.Loader(jpegs, gm.Letterbox(16), 8, device="cpu"))
     assert not loader.problems
 
 

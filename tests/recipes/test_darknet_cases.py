@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from darknet_judge import box_fault, image_fault
 from darknet_replay import read_jsonl, replay
+from rendering import WARP_ERROR
 
 from gpumosaic.images.decoding import read_image
 
@@ -17,9 +18,9 @@ def test_recorded_draws_give_darknets_images_and_boxes(renderer):
     for case in read_jsonl(CASES / "inputs.jsonl"):
         image, rows = replay(case, CASES, renderer)
         wanted = read_image(str(CASES / "expected" / f"{case['id']}.png"))
-        faults[case["id"]] = image_fault(case, image.astype(float), wanted) or box_fault(
-            case, rows, np.reshape(truth[case["id"]], (-1, 5))
-        )
+        faults[case["id"]] = image_fault(
+            case, image.astype(float), wanted, WARP_ERROR * (renderer == "cpu")
+        ) or box_fault(case, rows, np.reshape(truth[case["id"]], (-1, 5)))
     assert faults == dict.fromkeys(truth)
 
 

@@ -14,13 +14,13 @@ OPTIONAL_SIDE_PX = 2.01  # a thinner box may be absent on either side
 Case = dict[str, Any]
 
 
-def image_fault(case: Case, got: np.ndarray, want: np.ndarray) -> str | None:
+def image_fault(case: Case, got: np.ndarray, want: np.ndarray, warp_error: float) -> str | None:
     if got.shape != want.shape:
         return f"image has shape {got.shape}, expected {want.shape}"
     if not np.isfinite(got).all():
         return "image holds NaN or infinity"
     hsv = any((t["dhue"], t["dsat"], t["dexp"]) != (0, 1, 1) for t in case["tiles"])
-    limits = HSV_LIMITS if hsv else PLAIN_LIMITS
+    limits = np.add(HSV_LIMITS if hsv else PLAIN_LIMITS, [warp_error / 16, warp_error / 2, warp_error])
     error = np.abs(got - want)
     found = (error.mean(), np.percentile(error, 99), error.max())
     over = [

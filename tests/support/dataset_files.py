@@ -5,6 +5,8 @@ import json
 import warnings
 
 import numpy as np
+import PIL
+import pytest
 from PIL import Image
 
 from gpumosaic.datasets import DatasetWarning, open_dataset
@@ -20,6 +22,8 @@ def noise(size=SIZE, seed=0):
 
 
 def encode(picture, format="JPEG", **options):
+    if (format == "AVIF" or "keep_rgb" in options) and int(PIL.__version__.partition(".")[0]) < 11:
+        pytest.skip("needs a newer Pillow to write such a file")
     buffer = io.BytesIO()
     picture.save(buffer, format, **options)
     return buffer.getvalue()

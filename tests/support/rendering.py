@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import cv2
 import numpy as np
 from hostcuda import HostDevice
 
@@ -121,3 +122,13 @@ def box_rows(renderer, plan, data):
     columns = label_columns(renderer, plan, data)
     table = np.dstack([columns["classes"], columns["boxes"]])
     return [rows[:count] for rows, count in zip(table, columns["counts"], strict=True)]
+
+
+def warp_is_coarse():
+    """OpenCV 4.10 places the CPU renderer's samples on a grid of 1/32 pixel, where later versions are exact."""
+    step, shift = np.array([[[0] * 3, [255] * 3]] * 2, np.uint8), np.array([[1, 0, 0.01], [0, 1, 0]])
+    return not cv2.warpAffine(step, shift, (1, 1), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP).any()
+
+
+# In levels: what half a step of that grid does, along both axes, at an edge from black to white.
+WARP_ERROR = 2 * 255 / 64 * warp_is_coarse()

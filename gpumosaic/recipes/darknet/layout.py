@@ -52,9 +52,9 @@ def margins(settings: Settings, draws: Draws, source: np.ndarray) -> np.ndarray:
     reach = np.trunc(source * np.float32(settings.jitter))
     margin = np.trunc(draws.jitter * (2 * reach) - reach)
     if settings.resize != 1:
-        resize = np.float32(settings.resize)
-        least = np.trunc(source * (1 - 1 / (1 / resize if resize > 1 else resize)) / 2)
-        most = np.trunc(source * (1 - 1 / resize) / 2) if resize > 1 else 0
+        one, resize = np.float32(1), np.float32(settings.resize)  # with a bare 1, NumPy 1 would round otherwise
+        least = np.trunc(source * (one - one / (one / resize if resize > 1 else resize)) / 2)
+        most = np.trunc(source * (one - one / resize) / 2) if resize > 1 else 0
         margin = np.trunc(margin + (draws.resize[:, None] * (most - least) + least))
     if settings.letter_box:
         (width, height), aspect = source, np.divide(*draws.size.astype(np.float32))
