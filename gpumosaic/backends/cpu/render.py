@@ -10,7 +10,7 @@ from gpumosaic.backends.base import Scene
 from gpumosaic.backends.cpu.effects import apply_step
 from gpumosaic.backends.cpu.noise import add_noise
 from gpumosaic.backends.cpu.tones import recolour, tone
-from gpumosaic.backends.cpu.warp import Rect, Source, slanted_area, upright_area, warp_slanted, warp_upright
+from gpumosaic.backends.cpu.warp import Rect, Source, upright_area, warp_slanted, warp_upright
 from gpumosaic.labels.masks import Grid, stencil_spans
 from gpumosaic.plan import Plan
 
@@ -81,11 +81,16 @@ def _render_layer(plan: Plan, item: int, depth: int, sources: np.ndarray, bounds
         rect, source = tile["rect"].tolist(), sources[slot]
         if rect[0] >= rect[2] or rect[1] >= rect[3]:
             continue
-        area, mask = (upright_area(rect, to_layer, bounds), None) if upright else slanted_area(rect, to_layer, bounds)
+        if upright:
+            area = upright_area(rect, to_layer, bounds)
+        else:
+            from gpumosaic.backends.cpu.spans import copy_spans, row_spans  # Numba is slow to import
+
+            area, spans = row_spans(tuple(rect), tuple(to_layer), bounds)
         x0, y0, x1, y1 = area
         if x0 >= x1 or y0 >= y1:
             continue
-        # An upright tile is drawn in its place, and a slanted one apart, to be copied through its mask.
+        # An upright tile is drawn in its place, and a slanted one apart, to be copied row by row.
         canvas, place = (
             (picture, area) if upright else (warp_slanted(area, tile, to_layer, source), (0, 0, x1 - x0, y1 - y0))
         )
@@ -104,8 +109,8 @@ def _render_layer(plan: Plan, item: int, depth: int, sources: np.ndarray, bounds
                 tone(canvas, place, plan.tones[item, depth, slot], tile["colour"], source)
         if deviation := float(tile["noise"]):
             add_noise(shown, area, width, (int(image["seed"]) + depth) % 2**32, deviation)
-        if mask is not None:
-            cv2.copyTo(shown, mask, picture[y0:y1, x0:x1])
+        if not upright:
+            copy_spans(canvas, spans, picture, x0, y0)
     return picture
 
 

@@ -84,26 +84,6 @@ def _tap_count(step: float) -> int:
     return min(max(math.ceil(abs(step) - TAP_SLACK), 1), MOST_TAPS)
 
 
-def slanted_area(rect: Sequence[float], to_layer: Sequence[float], bounds: Rect) -> tuple[Rect, np.ndarray | None]:
-    """As `upright_area` for any homography: the enclosing rectangle with a mask."""
-    left, top, right, bottom = bounds
-    x, y, w = np.reshape(to_layer, (3, 3))
-    # Each side of the tile is a half-plane of the output, and so cuts each row of pixels at one point.
-    sides = np.array([x - rect[0] * w, rect[2] * w - x, y - rect[1] * w, rect[3] * w - y])
-    slope = np.where(np.abs(sides[:, :1]) < 1e-12, 1e-12, sides[:, :1])
-    crossing = np.ceil(-(sides[:, 1:2] * (np.arange(top, bottom) + 0.5) + sides[:, 2:]) / slope - 0.5)
-    start = np.where(slope > 0, crossing, left).max(axis=0).clip(left, right).astype(np.int16)
-    stop = np.where(slope < 0, crossing, right).min(axis=0).clip(left, right).astype(np.int16)
-    covered = np.flatnonzero(start < stop)
-    if not len(covered):
-        return (0, 0, 0, 0), None
-    rows = slice(int(covered[0]), int(covered[-1]) + 1)
-    x0, x1 = int(start[covered].min()), int(stop[covered].max())
-    columns = np.arange(x0, x1, dtype=np.int16)
-    mask = (columns >= start[rows, None]) & (columns < stop[rows, None])
-    return (x0, top + rows.start, x1, top + rows.stop), mask.view(np.uint8)
-
-
 def warp_slanted(area: Rect, tile: np.void, to_layer: Sequence[float], source: Source) -> np.ndarray:
     x0, y0, x1, y1 = area
     size = width, height = x1 - x0, y1 - y0
