@@ -103,6 +103,9 @@ def working_on(array: Array, stream: Any = None) -> Iterator[None]:
             yield
             return
         stream.wait_event(callers.record())
-        with stream:
+        stream.use()  # not `with`, whose end would undo the caller's own use()
+        try:
             yield
+        finally:
+            callers.use()
         callers.wait_event(stream.record())

@@ -18,7 +18,10 @@ def move_keypoints(plan: Plan, labels: Labels, tile: Array, row: Array) -> Array
     if labels.flip_idx is not None:
         keypoints = xp.where(geometry.mirrors, keypoints.take(xp.asarray(np.array(labels.flip_idx)), axis=0), keypoints)
     elif (mirrored_tiles(plan) & (plan.tiles["source"] >= 0)).any():
-        raise PlanError("The recipe mirrors images, but the dataset has no flip_idx to swap left and right keypoints.")
+        raise PlanError(
+            "The recipe mirrors images, but the dataset has no flip_idx to swap left and right keypoints: pass "
+            "flip_idx= to open_dataset, or turn mirroring off."
+        )
     source_size = geometry.of_tile(labels.sizes.T.take(plan.tiles["source"].ravel(), axis=0))
     in_layer = geometry.source_to_layer(keypoints[:, :2] * source_size)
     on_tile = clipped(xp, in_layer, geometry.clip[0], geometry.clip[1])

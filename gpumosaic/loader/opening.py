@@ -49,7 +49,9 @@ def fitted(data: Dataset, recipe: Recipe[Any], strict: bool) -> tuple[Dataset, l
     if note := dropped_boxes_note(recipe, data):
         warnings.warn(note, DatasetWarning, stacklevel=USERS_FRAME)
     if not may_mirror(data) and not recipe.selection.order.evaluates:
-        message = "The dataset has no flip_idx to swap left and right keypoints, so no image is mirrored."
+        message = (
+            "The dataset has no flip_idx to swap left and right keypoints, so the built-in recipes mirror nothing."
+        )
         warnings.warn(message, DatasetWarning, stacklevel=USERS_FRAME)
     classes = recipe.class_limit
     if classes is None or not len(beyond := np.flatnonzero(data.classes >= classes)):

@@ -175,7 +175,7 @@ def test_every_call_has_the_size_that_the_decoder_wants(jpegs, host_gpu, monkeyp
 
 
 def test_the_self_test_passes_on_jpegs(cuda):
-    assert [passed for *_, passed in self_test(cuda)] == [True] * 3
+    assert [passed for *_, passed in self_test(cuda)] == [True] * 4
 
 
 STEP = ["copy_labels", "render"]
@@ -231,6 +231,27 @@ def test_when_memory_runs_out_torchs_idle_cache_is_asked_for_first(painted, host
     host_gpu.memory_limit, cuda.empty_cache = 0, lambda: None
     with pytest.raises(MemoryError, match=r"^gpumosaic ran out of memory: [^.\n]*\.$"):
         list(gm.Loader(painted, gm.Yolo(16), 15, device="cuda"))
+
+
+def test_a_call_that_runs_out_of_memory_after_decoding_is_made_again(jpegs, host_gpu, monkeypatch):
+    wanted, scan = run(gm.Loader(jpegs, gm.Yolo(32), 8, device="cuda"), 6), dali_route.whole_jpegs
+
+    def starved_once(*_):
+        monkeypatch.setattr(dali_route, "whole_jpegs", scan)
+        raise MemoryError
+
+    monkeypatch.setattr(dali_route, "whole_jpegs", starved_once)
+    assert_same(run(gm.Loader(jpegs, gm.Yolo(32), 8, device="cuda"), 6), wanted)
+
+
+def test_a_prepared_step_holds_all_that_it_reads_when_the_pipeline_is_reset(painted, host_gpu):
+    loader = gm.Loader(painted, plain_darknet(16, gaussian_noise=20), 8, device="cuda", dtype="uint8")
+    stages = loader.feed().stages
+    with stages.backend.working():
+        step = next(stages.prepared(0, loader.recipe, loader.sampler_now()))[0]
+        wanted = step.batch().images.get()
+        stages.reset()
+    np.testing.assert_equal(step.batch().images.get(), wanted)
 
 
 @pytest.mark.gpu

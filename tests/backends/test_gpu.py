@@ -2,6 +2,7 @@
 
 import gc
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -107,19 +108,26 @@ def test_twenty_loaders_leave_no_device_memory(shapes, cupy):
 
 @pytest.mark.parametrize("cache", [False, True])
 def test_steady_steps_take_nothing_from_the_driver_and_compile_nothing(shapes, cupy, cache):
-    recipe = gm.Yolo(256, effects=[gm.effects.Blur(0.002)] * cache)
-    with gm.Loader(shapes.subset(np.arange(3000) % 300), recipe, 32, device="cuda", cache=cache) as loader:
+    recipe, compiler = gm.Yolo(256, effects=[gm.effects.Blur(0.002)] * cache), cupy.cuda.compiler
+    with (
+        mock.patch.object(compiler, "_compile_module_with_cache", wraps=compiler._compile_module_with_cache) as compile,
+        gm.Loader(shapes.subset(np.arange(3000) % 300), recipe, 32, device="cuda", cache=cache) as loader,
+    ):
         loop, marks = endless(loader), []
         for steps in (300, 400):
             for _ in range(steps):
                 batch = next(loop)  # noqa: F841 (held, as a training loop does)
-            marks.append(
-                [
-                    {name: pool.total_bytes() for name, pool in _memory_pools(cupy).items()},
-                    sum(map(len, cupy._util._memos)),
-                ]
-            )
+            marks.append([compile.call_count, {name: pool.total_bytes() for name, pool in _memory_pools(cupy).items()}])
     assert marks[0] == marks[1]
+
+
+def test_a_stream_chosen_with_use_stays_current(shapes, cupy):
+    stream = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        next(iter(loader_of(shapes, stream=cupy.cuda.Stream()))).truth()
+        assert cupy.cuda.get_current_stream() is stream
+    finally:
+        cupy.cuda.Stream.null.use()
 
 
 def test_a_cuda_graph_can_be_captured_while_the_loader_is_paused(shapes):

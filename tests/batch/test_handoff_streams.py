@@ -39,11 +39,8 @@ class RecordingStream:
     def __init__(self, cupy, name):
         self.cupy, self.ptr = cupy, name
 
-    def __enter__(self):
-        self.cupy.streams[self.cupy.device_id].append(self)
-
-    def __exit__(self, *_):
-        self.cupy.streams[self.cupy.device_id].pop()
+    def use(self):
+        self.cupy.streams[self.cupy.device_id][-1] = self
 
     def record(self):
         return self.ptr

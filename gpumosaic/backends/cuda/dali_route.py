@@ -93,9 +93,15 @@ class DaliRoute(Route):
             return
         self._running.popleft()
         self._calls_of[pipeline] -= 1
-        if start_more:
-            self.start_calls()
-        for job, good in zip(jobs, self._ingested(jobs, images, files), strict=True):
+        try:
+            if start_more:
+                self.start_calls()
+            verdicts = self._ingested(jobs, images, files)
+        except MemoryError:
+            self._device.finish_background()  # it may be reading DALI's memory
+            self._waiting.extendleft(reversed(jobs))
+            raise
+        for job, good in zip(jobs, verdicts, strict=True):
             self._done(job)
             self._taken += good
             if not good:  # OpenCV says what is wrong with it, as on the CPU

@@ -133,16 +133,17 @@ class Device:
         with self._as_current():
             current = self.xp.cuda.get_current_stream()
             stream = self._consumer_stream(current)
-            with stream:
+            stream.use()  # not `with`, whose end would undo the caller's own use()
+            try:
                 self._reserve(stream, "labels", LABELS_SHARE)
                 stream.wait_event(after)
                 if self._last_stream not in (None, stream.ptr):
                     stream.wait_event(done)  # recorded anew below, it must still cover what went to the other stream
                 self._last_stream = stream.ptr
-                try:
-                    result = work()
-                finally:
-                    stream.record(done)
+                result = work()
+            finally:
+                stream.record(done)
+                current.use()
             if stream.ptr != current.ptr:
                 current.wait_event(done)  # a DLPack export orders its reader behind CuPy's current stream only
         return result, stream

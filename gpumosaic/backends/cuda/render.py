@@ -98,7 +98,7 @@ class Renderer:
             [*tables_at, 0, 0, self._noise_table.data.ptr],
             [*(table[:1].nbytes for table in tables), 0, 0, 0],
             np.array([(depth, per_layer, sum(1 << layer for layer in plan.stencilled))], COUNTS),
-            [*memory, uploaded],
+            [*memory, uploaded, self._noise_table],
         )
         if count and plan.stencilled:
             self._add_stencils(staged, scene, rows, plan)

@@ -67,6 +67,9 @@ class Stream:
     def __cuda_stream__(self):
         return 0, self.ptr
 
+    def use(self):
+        self.cupy.stream_stack()[-1] = self
+
     def __enter__(self):
         self.cupy.stream_stack().append(self)
         return self
