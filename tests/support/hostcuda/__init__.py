@@ -4,9 +4,12 @@ g++ compiles the kernels, DALI decodes on the CPU, and a strict stand-in plays C
 """
 
 import sys
+from collections import ChainMap
+from types import SimpleNamespace
 from unittest import mock
 
 from gpumosaic.backends.cuda import Device
+from hostcuda.arrays import DeviceArray
 from hostcuda.stand_in import StandInCupy
 
 
@@ -30,4 +33,7 @@ def plug_in(monkeypatch, gpus=2):
     monkeypatch.setattr("gpumosaic.machine.devices.capabilities", lambda: [90] * gpus)
     monkeypatch.setattr("gpumosaic.machine.devices.check_gpu_packages", mock.Mock())
     monkeypatch.setattr("gpumosaic.backends.cuda.Device", lambda index, stream=None: HostDevice(index, stream, cupy))
+    # A batch's methods look among the imported modules for its library; no other code may find this one there.
+    as_module = SimpleNamespace(**vars(cupy), ndarray=DeviceArray, asarray=cupy.asarray)
+    monkeypatch.setattr("gpumosaic.arrays.sys", SimpleNamespace(modules=ChainMap({"cupy": as_module}, sys.modules)))
     return cupy

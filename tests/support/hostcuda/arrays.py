@@ -1,11 +1,12 @@
 """Arrays that refuse what CuPy refuses, and what would make it wait for the device unnoticed."""
 
+import contextlib
 import ctypes
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-METHODS = ("astype", "copy", "cumsum", "fill", "max", "min", "reshape", "take", "transpose")
+METHODS = ("astype", "clip", "copy", "cumsum", "fill", "max", "min", "reshape", "take", "transpose")
 
 
 def unwrapped(value):
@@ -37,7 +38,13 @@ class Pointer:
         stream.run(lambda: ctypes.memmove(self.ptr, address, size))
 
 
+class _ArraysDevice(contextlib.nullcontext):
+    id = 0
+
+
 class DeviceArray(NDArrayOperatorsMixin):
+    device = _ArraysDevice()
+
     def __init__(self, host, cupy):
         self.host, self._cupy = np.asarray(host), cupy
         self.shape, self.dtype, self.nbytes = self.host.shape, self.host.dtype, self.host.nbytes

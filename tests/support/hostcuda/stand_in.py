@@ -16,7 +16,7 @@ import numpy as np
 from hostcuda import compiler
 from hostcuda.arrays import DeviceArray, Pointer, unwrapped
 
-FUNCTIONS = ("arange", "concatenate", "full", "maximum", "minimum", "stack", "where", "zeros")
+FUNCTIONS = ("arange", "concatenate", "full", "maximum", "minimum", "pad", "stack", "where", "zeros")
 TOTAL_MEMORY = 1 << 30
 
 
@@ -101,7 +101,7 @@ class StandInCupy:
             MemoryPool=lambda: SimpleNamespace(malloc=self._malloc, free_all_blocks=self._graveyard_if_idle),
             PinnedMemoryPool=lambda: SimpleNamespace(malloc=self._pinned, free_all_blocks=self._graveyard_if_idle),
             using_allocator=self._using,
-            get_current_stream=lambda: self.stream_stack()[-1],
+            get_current_stream=lambda device_id=None: self.stream_stack()[-1],
         )
         for name in FUNCTIONS:
             setattr(self, name, functools.partial(self._call, getattr(np, name)))
