@@ -1,7 +1,7 @@
 """What the pipeline asks of a back end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ from gpumosaic.backends.sources import Sources
 from gpumosaic.images.headers import ImageError
 from gpumosaic.labels.masks import Filler
 from gpumosaic.labels.outlines import Fitter, Shapes
-from gpumosaic.labels.packing import Piece
+from gpumosaic.labels.packing import Packed
 from gpumosaic.labels.table import Labels, Rings
 from gpumosaic.machine.threads import Workers
 from gpumosaic.plan import Plan
@@ -41,6 +41,7 @@ class Scene(NamedTuple):
     plan: Plan  # in the pixels of the shrunk sources
     stencils: Shapes  # on the host, one for each of the plan's pasted objects
     rings: Rings | None  # on the device
+    labels: Packed
 
     def stencils_of(self, start: int, stop: int) -> Shapes:
         """Those that go with `plan.part(start, stop)`."""
@@ -53,7 +54,7 @@ class Request(NamedTuple):
 
     rows: slice
     size: tuple[int, int]
-    labels: Mapping[str, Piece]
+    place: int  # among the scene's steps
 
 
 class Rendered(NamedTuple):

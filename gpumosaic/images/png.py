@@ -5,6 +5,7 @@ import struct
 import cv2
 import numpy as np
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from gpumosaic.machine.compiled import compiled, inlined
 
@@ -25,7 +26,7 @@ def decode_ordinary_png(data: bytes) -> np.ndarray | None:
         channels, to_bgr = KINDS[kind]
         size, inflater = height * (1 + width * channels), isal_zlib.decompressobj()
         filtered = inflater.decompress(packed, size + 1)
-    except (struct.error, isal_zlib.error):
+    except (struct.error, IsalError):
         return None
     if len(filtered) != size or not inflater.eof:
         return None
@@ -38,7 +39,8 @@ def decode_ordinary_png(data: bytes) -> np.ndarray | None:
 
 
 def _pixel_stream(data: bytes) -> bytes | None:
-    view, parts, position, last = memoryview(data), [], FIRST_CHUNK, b""
+    parts: list[memoryview] = []
+    view, position, last = memoryview(data), FIRST_CHUNK, b""
     while True:
         size, kind = struct.unpack_from(">I4s", data, position)
         end = position + 8 + size

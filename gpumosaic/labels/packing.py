@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +16,6 @@ from gpumosaic.labels.table import Labels
 from gpumosaic.plan import Plan
 
 
-class Piece(NamedTuple):
-    """Consecutive rows of a table, to be handed over in another shape."""
-
-    table: Array
-    first: int
-    rows: int
-    shape: tuple[int, ...]
-
-
 @dataclass(frozen=True)
 class Packed:
     """The labels of several steps. Step s has a row for each of its images x widths[s], from row_starts[s] on."""
@@ -37,13 +27,16 @@ class Packed:
     row_starts: list[int]
     widths: list[int]
 
-    def pieces(self, step: int) -> dict[str, Piece]:
-        first, width = self.image_starts[step], self.widths[step]
-        images, first_row = self.image_starts[step + 1] - first, self.row_starts[step]
-        pieces = {name: Piece(table, first, images, (images,)) for name, table in self.per_image.items()}
-        for name, table in self.per_object.items():
-            pieces[name] = Piece(table, first_row, images * width, (images, width, *table.shape[1:]))
-        return pieces
+    def shapes(self, step: int) -> dict[str, tuple[int, ...]]:
+        """Of that step's columns, those of the images first."""
+        images, width = self.image_starts[step + 1] - self.image_starts[step], self.widths[step]
+        per_object = {name: (images, width, *table.shape[1:]) for name, table in self.per_object.items()}
+        return dict.fromkeys(self.per_image, (images,)) | per_object
+
+    def views(self, step: int) -> dict[str, Array]:
+        images, rows = slice(*self.image_starts[step : step + 2]), slice(*self.row_starts[step : step + 2])
+        shapes, views = self.shapes(step), {name: table[images] for name, table in self.per_image.items()}
+        return views | {name: table[rows].reshape(shapes[name]) for name, table in self.per_object.items()}
 
 
 def _survivors(plan: Plan, labels: Labels, moved: Moved) -> tuple[Array, np.ndarray]:

@@ -33,8 +33,11 @@ class Planned(NamedTuple):
 class Chunk:
     planned: Planned  # in the original sources' pixels
     scene: Scene
-    labels: Packed
     sizes: list[tuple[int, int]]  # of each step
+
+    @property
+    def labels(self) -> Packed:
+        return self.scene.labels
 
 
 class Planner:
@@ -72,9 +75,9 @@ class Planner:
             sizes = self._sizes(planned)
             labels = pack(plan, device_labels, backend.fit_outlines, starts, indices)
             scene = Scene(
-                plan.shrunk(factors) if shrinks else plan, stencils_of(plan, self._labels), device_labels.rings
+                plan.shrunk(factors) if shrinks else plan, stencils_of(plan, self._labels), device_labels.rings, labels
             )
-            yield Chunk(planned, scene, labels, sizes)
+            yield Chunk(planned, scene, sizes)
             first = steps.stop
 
     def _sizes(self, planned: Planned) -> list[tuple[int, int]]:

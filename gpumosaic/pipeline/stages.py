@@ -39,7 +39,7 @@ class Stretch(NamedTuple):
 
     def requests(self) -> list[Request]:
         chunk, starts = self.chunk, self.chunk.labels.image_starts
-        return [Request(slice(*starts[at : at + 2]), chunk.sizes[at], chunk.labels.pieces(at)) for at in self.places]
+        return [Request(slice(*starts[at : at + 2]), chunk.sizes[at], at) for at in self.places]
 
 
 class Stages:

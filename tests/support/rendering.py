@@ -83,7 +83,7 @@ def render(renderer, plan, pictures, output=None, data=None):
         None if renderer == "cpu" else device_of(renderer),
         data or dataset_of(pictures, [[]] * len(pictures)),
     )
-    scene = Scene(plan, stencils_of(plan, Labels.of(data)), labels_on(device, data).rings)
+    scene = Scene(plan, stencils_of(plan, Labels.of(data)), labels_on(device, data).rings, labels=None)
     if renderer == "cpu":
         sources = np.array([Source() for _ in pictures], object)
         for source, picture in zip(sources, pictures, strict=True):
@@ -108,7 +108,7 @@ def label_columns(renderer, plan, data, strides=()):
     device = None if renderer == "cpu" else device_of(renderer)
     labels, fit = labels_on(device, data), partial(fit_outlines, device) if device else on_cpu.fit_outlines
     packed = pack(plan, labels, fit, np.array([0, len(plan)]), np.zeros(len(plan), int))
-    columns = {name: piece.table.reshape(piece.shape) for name, piece in packed.pieces(0).items()}
+    columns = packed.views(0)
     for stride in strides:
         fill = partial(fill_masks, device) if device else on_cpu.fill_masks
         source = MaskSource(fill, labels.rings, Shapes(columns["shape_views"], columns["shape_rows"]), None)

@@ -81,10 +81,7 @@ class CpuBackend(Backend):
         work = self._workers.submit(
             lambda item: self._store(render_image(scene, first + item, handles[item]), images[item]), count
         )
-        arrays = {
-            name: shareable_copy(piece.table[piece.first : piece.first + piece.rows].reshape(piece.shape))
-            for name, piece in request.labels.items()
-        }
+        arrays = {name: shareable_copy(view) for name, view in scene.labels.views(request.place).items()}
 
         def finished() -> Rendered:
             self._workers.wait(work)

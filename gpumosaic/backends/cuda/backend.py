@@ -11,7 +11,7 @@ from gpumosaic.backends.base import Backend, Rendered, Request, Scene
 from gpumosaic.backends.cuda.decoder import Decoder
 from gpumosaic.backends.cuda.device import Device, Event
 from gpumosaic.backends.cuda.holding import Holding
-from gpumosaic.backends.cuda.labels import LabelCopy
+from gpumosaic.backends.cuda.labels import LabelCopies
 from gpumosaic.backends.cuda.masks import fill_masks
 from gpumosaic.backends.cuda.outlines import fit_outlines
 from gpumosaic.backends.cuda.render import Launcher, Renderer
@@ -42,6 +42,7 @@ class CudaBackend(Backend):
         self._decoder = Decoder(device, sources, self._workers, threads, hw_decoder_load)
         self.renderer = Renderer(device, output, largest_size, self._workers)
         self._rendering = Holding()
+        self._copies: LabelCopies | None = None  # of the latest chunk
         self.images_ahead = self._decoder.images_ahead
         self.fit_outlines, self.fill_masks = partial(fit_outlines, device), partial(fill_masks, device)
 
@@ -72,13 +73,17 @@ class CudaBackend(Backend):
             rows = slice(group[0].rows.start, group[-1].rows.stop)
             staged = self.renderer.stage(scene, rows, handles[rows.start - first : rows.stop - first])
             launchers += [self.renderer.launcher(staged, request.rows, request.size) for request in group]
+        if not (copies := self._copies) or copies.labels is not scene.labels:
+            self._copies = copies = LabelCopies(self._device, scene.labels)
         ready, done = self._device.record(), self._device.event()
         return [
-            partial(self._render, launcher, LabelCopy(self._device, request.labels), ready, done, keep)
+            partial(self._render, launcher, partial(copies, request.place), ready, done, keep)
             for launcher, request in zip(launchers, requests, strict=True)
         ]
 
-    def _render(self, images: Launcher, labels: LabelCopy, ready: Event, done: Event, keep: Any) -> Rendered:
+    def _render(
+        self, images: Launcher, labels: Callable[[], dict[str, Any]], ready: Event, done: Event, keep: Any
+    ) -> Rendered:
         try:
             return Rendered(*self._device.in_foreground(lambda: labels() | {"images": images()}, ready, done))
         finally:
@@ -96,5 +101,6 @@ class CudaBackend(Backend):
         self._device.finish_background()
         self._rendering.release(keep_at_most=0)
         self.renderer.release()
+        self._copies = None
         self._decoder.cancel()
         self._device.trim()

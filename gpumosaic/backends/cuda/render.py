@@ -65,6 +65,7 @@ class Renderer:
         self._device, self._output, self._largest_size, self._workers = device, output, largest_size, workers
         self._normalisation = np.array([(np.resize(output.scale, 3), np.resize(output.bias, 3))], NORMALISATION)
         self._noise_table: Array = None
+        self._forms: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
     def release(self) -> None:
         self._noise_table = None
@@ -136,28 +137,33 @@ class Renderer:
         staged.memory.extend([pictures.memory, table])
 
     def launcher(self, staged: Staged, rows: slice, size: tuple[int, int]) -> "Launcher":
-        count, output = rows.stop - rows.start, self._output
+        if (key := (rows.stop - rows.start, size)) not in self._forms:
+            self._forms[key] = self._batch_form(*key)
+        return Launcher(self._device, staged, staged.tables(rows.start), *self._forms[key])
+
+    def _batch_form(self, count: int, size: tuple[int, int]) -> tuple[Any, ...]:
+        output = self._output
         # Always as much as the largest size takes, so that a change of size needs no new block from the driver.
         room = math.prod(output.shape(count, self._largest_size)) * np.dtype(output.dtype).itemsize
         if size[0] * size[1] > math.prod(self._largest_size):
             raise ValueError(f"The size {size} is larger than the largest, {self._largest_size}.")
         settings = self._normalisation, np.int32(size[0]), np.int32(size[1])
         form = output.shape(count, size), np.dtype(output.dtype)
-        return Launcher(self._device, staged, _grid(count, size), staged.tables(rows.start), settings, form, room)
+        return _grid(count, size), settings, form, room
 
 
 def _grid(count: int, size: tuple[int, int]) -> tuple[int, int, int]:
     return blocks(size[0], BLOCK[0] * RUN), blocks(size[1], BLOCK[1]), count
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Launcher:
     """One batch's render, with all that can be worked out beforehand."""
 
     device: Device
     staged: Staged
-    grid: tuple[int, int, int]
     tables: tuple[Any, ...]
+    grid: tuple[int, int, int]
     settings: tuple[Any, ...]
     form: tuple[tuple[int, ...], np.dtype]
     room: int
