@@ -14,7 +14,7 @@ from gpumosaic.bench.timing import race
 from suite import opening as generated
 from suite.cores import pinned
 from suite.part import Findings, Setting, part
-from suite.workloads import repeated, with_box_counts
+from suite.workloads import dataset_of, repeated, rewritten, with_box_counts
 
 WEIGHTED_IMAGES = 2_000_000
 
@@ -33,13 +33,13 @@ def planning(setting: Setting) -> Findings:
 
 @part("host-weights", "Weighted sampling")
 def weights(setting: Setting) -> Findings:
-    """The slowest of three epochs, from the start of the loop to its first batch of 4, with log-normal weights."""
+    """The slowest of three epochs, from the start of the loop to its first batch, with log-normal weights. The images
+    are thumbnails at 64x64, so that decoding does not hide the sampler."""
     images = WEIGHTED_IMAGES // 100 if setting.quick else WEIGHTED_IMAGES
-    bare = with_box_counts(setting.photos.data, np.zeros(len(setting.photos.data), int))
+    thumbnails = dataset_of(setting, rewritten(setting, (64, 48)))
+    bare = with_box_counts(thumbnails, np.zeros(len(thumbnails), int))
     data, seconds = with_box_counts(repeated(bare, images), np.ones(images, int)), []
-    with setting.loader(
-        setting.yolo(), data, batch_size=4, weights=np.random.default_rng(0).lognormal(size=images)
-    ) as loader:
+    with setting.loader(setting.yolo(size=64), data, weights=np.random.default_rng(0).lognormal(size=images)) as loader:
         for epoch in range(4):
             loader.set_epoch(epoch)
             start = time.perf_counter()

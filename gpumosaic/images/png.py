@@ -5,7 +5,6 @@ import struct
 import cv2
 import numpy as np
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from gpumosaic.machine.compiled import compiled, inlined
 
@@ -26,7 +25,7 @@ def decode_ordinary_png(data: bytes) -> np.ndarray | None:
         channels, to_bgr = KINDS[kind]
         size, inflater = height * (1 + width * channels), isal_zlib.decompressobj()
         filtered = inflater.decompress(packed, size + 1)
-    except (struct.error, IsalError):
+    except (struct.error, isal_zlib.error):  # type: ignore[misc]  # its stubs have the error as an instance
         return None
     if len(filtered) != size or not inflater.eof:
         return None
