@@ -197,8 +197,6 @@ def suite(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
     monkeypatch.setattr(timing, "IDLE_POLL", 0.001)
     monkeypatch.setattr(timing, "IDLE_POLLS", 1)
-    # On the host GPU torch has no device to move a batch to.
-    monkeypatch.setattr("gpumosaic.bench.comparison.absence", lambda peer: peer == "ultralytics")
     pytest.importorskip("nvidia.dali")
     return pytest.importorskip("suite")
 
@@ -215,10 +213,12 @@ def suite(monkeypatch):
         "host-weights",
     ],
 )
-def test_a_part_of_the_suite_fills_its_section(suite, name, folder, tmp_path, request):
+def test_a_part_of_the_suite_fills_its_section(suite, name, folder, tmp_path, request, monkeypatch):
     part = suite.PARTS[name]
     if part.where == "gpu":
         request.getfixturevalue("host_gpu")
+        # On the host GPU torch has no device to move a batch to.
+        monkeypatch.setattr("gpumosaic.bench.comparison.absence", lambda peer: peer == "ultralytics")
     photos = copy_dataset(gm.open_dataset(folder), tmp_path / "copies")
     for label in folder.glob("*.txt"):
         label.write_text(f"{label.read_text()[0]} 0.1 0.2 0.6 0.2 0.6 0.8 0.1 0.8")
