@@ -116,8 +116,7 @@ def test_a_gpu_trains_and_validates_on_the_batches_of_the_cpu(tmp_path, kind):
     assert on_gpu.train_loader.loader.device == on_gpu.test_loader.loader.device == "cuda:0"
     pairs = [(on_gpu.batches[epoch], on_cpu.batches[epoch]) for epoch in range(2)]
     for gpu_batches, cpu_batches in [*pairs, (list(on_gpu.test_loader), list(on_cpu.test_loader))]:
-        # The decoders differ in how they spread colour at a sharp edge.
-        assert np.abs(pixels(gpu_batches).astype(int) - pixels(cpu_batches)).mean() < 3
+        assert np.abs(pixels(gpu_batches).astype(int) - pixels(cpu_batches)).mean() < 1.5  # two decoders
         for gpu_batch, cpu_batch in zip(gpu_batches, cpu_batches, strict=True):
             assert all(gpu_batch[key].is_cuda for key in ("img", "bboxes", "cls", "batch_idx"))
             for key in ("bboxes", "cls", "batch_idx"):

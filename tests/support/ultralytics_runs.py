@@ -39,6 +39,8 @@ HEADS = {
     "obb": ["OBB", ["nc", 1]],
     "rtdetr": ["RTDETRDecoder", ["nc", 16, 10, 2, 2, 1, 16]],
 }
+# Decoders differ in how they spread subsampled colour at a sharp edge.
+FULL_COLOUR = {".jpg": [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]}
 IS_FIRST_RELEASE = __version__ == "8.4.0"
 KEYPOINTS = {"kpt_shape": [2, 3], "flip_idx": [1, 0]}
 
@@ -51,7 +53,7 @@ def write_project(folder, kind="detect", row=None, suffix=".png", **description)
         for index in range(count):
             image = np.zeros((60, 80, 3), np.uint8)
             image[15:51, 12:52, 2 - index % 3] = 255
-            cv2.imwrite(str(folder / "images" / split / f"{index:02}{suffix}"), image)
+            cv2.imwrite(str(folder / "images" / split / f"{index:02}{suffix}"), image, FULL_COLOUR.get(suffix, []))
             (folder / "labels" / split / f"{index:02}.txt").write_text(f"{index % 3} {row or ROWS[kind]}")
     keypoints = KEYPOINTS if kind == "pose" else {}
     usual = {"train": "images/train", "val": "images/val", "names": ["red", "green", "blue"]}
