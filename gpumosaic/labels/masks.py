@@ -31,7 +31,8 @@ class Grid(NamedTuple):
 
     @classmethod
     def for_stencils(cls, size: tuple[int, int]) -> Self:
-        return cls(*size, 1, ((0, 0),))
+        """The pixels that an outline touches, so that a pasted object keeps the soft edge that its mask covers."""
+        return cls.for_masks(size, 1)
 
 
 class Filler(Protocol):

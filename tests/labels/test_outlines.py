@@ -207,3 +207,12 @@ def test_copy_paste_takes_its_share_of_those_that_hide_least():
         return {tuple(plan.pasted["object"][plan.pasted["image"] == image]) for image in range(40)}
 
     assert [pasted(share) for share in (0.1, 0.3, 0.6, 1)] == [{()}, {(0,)}, {(0, 1), (0, 2)}, {(0, 1, 2)}]
+
+
+def test_a_paste_takes_every_pixel_that_its_outline_touches(renderer):
+    data, picture = one_image([[square(4.7, 20.7, 12.3, 30.3)]]), np.zeros((64, 64, 3), np.uint8)
+    picture[:, :32] = 255
+    plan = random_plan(plain_yolo(64, mosaic=0, copy_paste=1, translate=0, scale=0, fliplr=0), data, 1, 0)
+    wanted = picture[..., 0].copy()
+    wanted[20:31, 64 - 13 : 64 - 4] = 255
+    np.testing.assert_array_equal(render(renderer, plan, [picture], data=data)[0, 0], wanted)
