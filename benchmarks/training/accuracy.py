@@ -31,13 +31,13 @@ class Task:
 
 TASKS = {
     "detect": Task("yolo11n.yaml", "B", 40, ("gpumosaic-no-window", "shifted-boxes", "no-augmentation")),
-    "segment": Task("yolo11n-seg.yaml", "M", 14, ("shifted-masks",), {"copy_paste": 0.3}),
+    "segment": Task("yolo11n-seg.yaml", "M", 20, ("shifted-masks",), {"copy_paste": 0.3}),
     "pose": Task("yolo11n-pose.yaml", "P", 18, ("shifted-keypoints",)),
     "obb": Task("yolo11n-obb.yaml", "B", 18, ("turned-boxes",), {"degrees": 45.0}),
 }
 OURS = ("gpumosaic", "gpumosaic-no-window")
 
-IMAGE_SIZE, BATCH = 96, 8
+IMAGE_SIZE, SOURCE_SIZE, BATCH = 96, 160, 8
 TRAINING_IMAGES = 8 * 8 * BATCH  # eight windows of eight steps
 SHIFT = 2 / IMAGE_SIZE
 # The controls that train on the stock loader's batches with one label made slightly wrong, in place.
@@ -101,12 +101,12 @@ def train(task: Task, variant: str, seed: int, data: Path, epochs: int, score_fi
     score_file.write_text(f"{100 * metrics.results_dict[f'metrics/mAP50-95({task.metric})']}\n")
 
 
-def task_data(work: Path, name: str) -> Path:
-    return write_task(work, name, train=TRAINING_IMAGES, val=512, long_side=160)
+def task_data(work: Path, name: str, source: int = SOURCE_SIZE) -> Path:
+    return write_task(work, name, train=TRAINING_IMAGES, val=512, long_side=source)
 
 
-def results_folder(work: Path, name: str, epochs: int | None = None) -> Path:
-    return work.resolve() / f"{name}-{epochs or TASKS[name].epochs}-epochs"
+def results_folder(work: Path, name: str, epochs: int | None = None, source: int = SOURCE_SIZE) -> Path:
+    return work.resolve() / f"{name}-{source}-px-{epochs or TASKS[name].epochs}-epochs"
 
 
 def report(name: str, scores: dict[str, list[float]]) -> bool:
@@ -132,14 +132,18 @@ def report(name: str, scores: dict[str, list[float]]) -> bool:
 @click.option("--only", type=click.Choice(["stock", *OURS, *CONTROLS]), multiple=True, help="Repeatable.")
 @click.option("--seeds", default=3, show_default=True, help="Runs of each loader; a control runs once.")
 @click.option("--epochs", type=click.IntRange(1), help="In place of each task's own number.")
+@click.option("--source", type=click.IntRange(32), default=SOURCE_SIZE, show_default=True, help="The files' long side.")
 @click.option("--jobs", default=1, show_default=True, help="Runs at a time.")
-def main(work: Path, names: tuple[str, ...], only: tuple[str, ...], seeds: int, epochs: int | None, jobs: int) -> None:
+def main(
+    work: Path, names: tuple[str, ...], only: tuple[str, ...], seeds: int, epochs: int | None, source: int, jobs: int
+) -> None:
     score_files: dict[str, dict[str, list[Path]]] = {name: {} for name in names}
     # A fresh process for each run, so that none inherits another's global state.
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         runs = []
         for name in names:
-            task, data, folder = TASKS[name], task_data(work, name), results_folder(work, name, epochs)
+            task, data = TASKS[name], task_data(work, name, source)
+            folder = results_folder(work, name, epochs, source)
             for variant in ("stock", "gpumosaic", *task.variants):
                 if only and variant not in only:
                     continue
