@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from gpumosaic.errors import is_out_of_memory
 from gpumosaic.images.damage import SCAN_MARK, has_blank_corner, holds_every_pixel
 from gpumosaic.images.headers import FULL_DEPTH, PNG_START, ImageError, Stored, open_binary, read_header, unreadable
 from gpumosaic.images.jpeg import APP1, JPEG_END, JPEG_START
@@ -111,9 +112,9 @@ def _decode_png(data: bytes) -> np.ndarray | None:
 def _decode_with_pillow(plugin: Any, data: bytes) -> np.ndarray | None:
     try:
         return cv2.cvtColor(np.asarray(plugin(io.BytesIO(data)).convert("RGB")), cv2.COLOR_RGB2BGR)
-    except MemoryError:
-        raise
-    except Exception:  # each plug-in has its own ways to say "damaged"
+    except Exception as error:  # each plug-in has its own ways to say "damaged"
+        if is_out_of_memory(error):
+            raise
         return None
 
 
@@ -138,8 +139,8 @@ def _decode(data: bytes, flags: int) -> np.ndarray | None:
     try:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error as error:
-        if error.code == cv2.Error.StsNoMem:
-            raise MemoryError(error.err) from error
+        if is_out_of_memory(error):
+            raise MemoryError(str(error)) from error
         return None
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from gpumosaic.batch.batch import Batch
+from gpumosaic.errors import is_out_of_memory
 from gpumosaic.pipeline.handover import Handover
 from gpumosaic.pipeline.prefetch import Prefetcher, Run
 from gpumosaic.pipeline.stages import Stages
@@ -89,7 +90,9 @@ class Feed:
         while True:
             try:
                 return self._next_of(self.aim(step, recipe, sampler, frugal=frugal), step)
-            except MemoryError as error:
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
                 if frugal or not self.stages.pool.cache_bytes:
                     raise MemoryError(
                         "gpumosaic ran out of memory: lower batch_size, window or prefetch, or pass dtype='uint8'."

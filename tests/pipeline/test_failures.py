@@ -158,13 +158,27 @@ def test_a_fault_of_one_moment_loses_nothing(painted, monkeypatch, number):
     assert (sum(map(len, loader)), failing) == (45, set())
 
 
-def test_a_decoder_without_memory_does_not_call_a_file_damaged(jpegs, monkeypatch):
-    def starved(*_):
-        error = cv2.error()
-        error.code, error.err = cv2.Error.StsNoMem, "Failed to allocate"
-        raise error
+def starved(*_, **__):
+    """Raises OpenCV's own error for want of memory."""
+    cv2.resize(np.zeros((2, 2), np.uint8), (2**30, 2**30))
 
-    monkeypatch.setattr(cv2, "imdecode", starved)
+
+@pytest.mark.parametrize("function", ["cvtColor", "warpAffine"])
+def test_the_cache_is_given_back_when_opencv_lacks_memory(painted, monkeypatch, caplog, function):
+    working = getattr(cv2, function)
+
+    def starved_until_room_is_made(*args, **options):
+        return (working if "given back" in caplog.text else starved)(*args, **options)
+
+    monkeypatch.setattr(cv2, function, starved_until_room_is_made)
+    loader = gm.Loader(painted, gm.Letterbox(16), 8, device="cpu", cache=True)
+    assert (sum(map(len, loader)), list(loader.problems)) == (45, [])
+    assert "given back" in caplog.text
+
+
+@pytest.mark.parametrize("function", ["imdecode", "cvtColor", "warpAffine"])
+def test_opencv_without_memory_does_not_call_a_file_damaged(jpegs, monkeypatch, function):
+    monkeypatch.setattr(cv2, function, starved)
     with pytest.raises(MemoryError):
         list(loader := gm.Loader(jpegs, gm.Letterbox(16), 8, device="cpu"))
     assert not loader.problems
