@@ -114,7 +114,7 @@ def _decode_with_pillow(plugin: Any, data: bytes) -> np.ndarray | None:
         return cv2.cvtColor(np.asarray(plugin(io.BytesIO(data)).convert("RGB")), cv2.COLOR_RGB2BGR)
     except Exception as error:  # each plug-in has its own ways to say "damaged"
         if is_out_of_memory(error):
-            raise
+            raise MemoryError(str(error)) from error
         return None
 
 
