@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from accuracy import TASKS, results_folder, task_data
+from accuracy import SOURCE_SIZE, TASKS, results_folder, task_data
 from detection_task import write_task
 
 ALLOWED_DIFFERENCE = 0.3
@@ -34,7 +34,7 @@ def generated_cases(work: Path, names: tuple[str, ...]) -> Iterator[tuple[str, P
         weights = results_folder(work, name) / "stock-0/weights/last.pt"
         if not weights.exists():
             raise click.UsageError(f"First run accuracy.py --work {work} --task {name} --only stock --seeds 1")
-        yield f"{name}, 160 px", weights, task_data(work, name)
+        yield f"{name}, {SOURCE_SIZE} px", weights, task_data(work, name)
         large = write_task(work, name, train=1, val=LARGE_IMAGES, long_side=LARGE_SIDE)
         yield f"{name}, {LARGE_SIDE:,} px", weights, large
 
