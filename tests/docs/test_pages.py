@@ -40,7 +40,7 @@ def run(page, after_each=lambda names: None):
     return names
 
 
-@pytest.mark.parametrize("page", ["how-to.md", "loader.md", "recipes.md", "tasks.md"])
+@pytest.mark.parametrize("page", ["../README.md", "how-to.md", "loader.md", "recipes.md", "tasks.md"])
 def test_a_pages_examples_give_batches_with_objects(page):
     batches = []
 
@@ -54,6 +54,25 @@ def test_a_pages_examples_give_batches_with_objects(page):
     run(page, take_one)
     assert batches
     assert all(batch.host_counts.sum() for batch in batches)
+
+
+def test_the_datasets_page_builds_selects_and_merges(tmp_path):
+    photograph = cv2.imencode(".jpg", np.zeros((120, 160, 3), np.uint8))[1].tobytes()
+    write(tmp_path, {"photos/a.jpg": photograph, "photos/b.jpg": photograph})
+    names = run("datasets.md")
+    assert (names["both"].task, len(names["both"].boxes), len(names["weights"])) == ("segment", 2, 2)
+
+
+def test_the_darknet_page_trains_from_a_cfg(tmp_path):
+    files = {
+        "yolov4-custom.cfg": "[net]\nbatch=2\nwidth=64\nheight=64\nchannels=3\n[yolo]\nclasses=2\n",
+        "data/obj.data": "classes=2\ntrain=data/train.txt\n",
+        "data/train.txt": "data/obj/a.jpg\n",
+        "data/obj/a.jpg": JPEG,
+        "data/obj/a.txt": ROW,
+    }
+    write(tmp_path, files)
+    assert run("darknet.md")["truth"].shape == (2, 1, 6)
 
 
 def test_the_own_recipe_shows_native_pixels_under_its_boxes(tmp_path, device):
