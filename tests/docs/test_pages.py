@@ -42,6 +42,8 @@ def run(page, after_each=lambda names: None):
 
 @pytest.mark.parametrize("page", ["../README.md", "how-to.md", "loader.md", "recipes.md", "tasks.md"])
 def test_a_pages_examples_give_batches_with_objects(page):
+    if page == "../README.md":
+        pytest.importorskip("torch")
     batches = []
 
     def take_one(names):
