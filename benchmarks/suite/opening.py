@@ -8,6 +8,8 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import cv2
@@ -21,6 +23,7 @@ BOXES_PER_IMAGE = 7
 COCO_BOXES_PER_IMAGE = 860_000 / 118_000
 MOST_OPENS = 6
 POLYGON_POINTS = 25  # brings the json to the size of instances_train2017.json
+DISTINCT_MASKS = 11_003  # with the classes in turn, no object of a COCO-size json comes twice
 
 
 def write_images(folder: Path, count: int) -> list[str]:
@@ -45,7 +48,21 @@ def write_yolo(root: Path, count: int) -> Path:
     return root / "data.yaml"
 
 
-def write_coco(root: Path, count: int) -> Path:
+def packed_mask(polygon: list[float]) -> str:
+    """The polygon's pixels as COCO packs their run lengths, in json."""
+    mask = cv2.fillPoly(np.zeros((HEIGHT, WIDTH), np.uint8), [np.rint(polygon).astype(np.int32).reshape(-1, 2)], 1)
+    counts = np.diff([0, *np.flatnonzero(np.diff(mask.T.ravel(), prepend=0)), mask.size])
+    counts[3:] -= counts[1:-2]
+    codes = []
+    for number in counts.tolist():
+        while not -16 <= number < 16:
+            codes.append(32 + number % 32)
+            number //= 32
+        codes.append(number % 32)
+    return json.dumps({"size": [HEIGHT, WIDTH], "counts": bytes(48 + code for code in codes).decode()})
+
+
+def write_coco(root: Path, count: int, masks: bool = False) -> Path:
     random = np.random.default_rng(0)
     names = write_images(root / "train2017", count)
     images = [{"id": i, "file_name": name, "width": WIDTH, "height": HEIGHT} for i, name in enumerate(names)]
@@ -54,15 +71,24 @@ def write_coco(root: Path, count: int) -> Path:
     oval = (1 + np.column_stack([np.cos(angles), np.sin(angles)])) / 2
     boxes = random.uniform(5, HEIGHT / 2, (round(count * COCO_BOXES_PER_IMAGE), 4)).round(2).tolist()
     owners = random.integers(count, size=len(boxes)).tolist()
+
+    def polygon_in(box: list[float]) -> list[float]:
+        return (box[:2] + oval * box[2:]).round(2).ravel().tolist()
+
+    if masks:  # drawing each of them would take many minutes
+        boxes = [boxes[index % DISTINCT_MASKS] for index in range(len(boxes))]
+        segmentations = cycle(packed_mask(polygon_in(box)) for box in boxes[:DISTINCT_MASKS])
+    else:
+        segmentations = ([polygon_in(box)] for box in boxes)
     path = root / "annotations" / "instances_train2017.json"
     path.parent.mkdir()
     with path.open("w") as file:
         file.write(f'{{"images": {json.dumps(images)}, "categories": {json.dumps(categories)}, "annotations": [')
         for index, (owner, box) in enumerate(zip(owners, boxes, strict=True)):
-            polygon = (box[:2] + oval * box[2:]).round(2).ravel().tolist()
             file.write(
-                f'{"," * bool(index)}{{"segmentation": [{polygon}], "area": {box[2] * box[3]}, "iscrowd": 0, '
-                f'"image_id": {owner}, "bbox": {box}, "category_id": {index % CLASSES + 1}, "id": {index}}}'
+                f'{"," * bool(index)}{{"segmentation": {next(segmentations)}, "area": {box[2] * box[3]}, '
+                f'"iscrowd": 0, "image_id": {owner}, "bbox": {box}, '
+                f'"category_id": {index % CLASSES + 1}, "id": {index}}}'
             )
         file.write("]}")
     return path
@@ -120,6 +146,8 @@ def measure(
     """
     jobs = [("YOLO", write_yolo, count, ("detect",)) for count in yolo_images]
     jobs += [("COCO", write_coco, count, coco_tasks) for count in coco_images]
+    if "segment" in coco_tasks:
+        jobs += [("COCO as masks", partial(write_coco, masks=True), count, ("segment",)) for count in coco_images]
     rows = []
     for name, write, count, tasks in jobs:
         with tempfile.TemporaryDirectory() as folder:

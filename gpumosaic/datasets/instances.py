@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
+
+_BLOCK = 1 << 16
 
 
 def starts_from_counts(counts: np.ndarray) -> np.ndarray:
@@ -24,6 +27,12 @@ def take_runs(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.nd
     members = np.repeat(starts[:-1][chosen] - new_starts[:-1], counts)
     members += np.arange(len(members))
     return members, new_starts
+
+
+def blocks_of(starts: np.ndarray) -> list[tuple[slice, slice]]:
+    """Some whole runs at a time, with their members. Work on all of a dataset's points at once would take gigabytes."""
+    cuts = np.unique([0, *starts.searchsorted(np.arange(0, starts[-1], _BLOCK)), len(starts) - 1]).tolist()
+    return [(slice(first, last), slice(starts[first], starts[last])) for first, last in pairwise(cuts)]
 
 
 def join_runs(starts: Sequence[np.ndarray]) -> np.ndarray:
@@ -61,8 +70,11 @@ class Outlines:
     def take(self, rows: np.ndarray) -> "Outlines":
         """The outlines of the objects at `rows`."""
         rings, ring_starts = take_runs(self.ring_starts, rows)
-        points, point_starts = take_runs(self.point_starts, rings)
-        return Outlines(ring_starts, point_starts, self.holes[rings], self.points.take(points, axis=0))
+        point_starts = starts_from_counts(self.point_starts[rings + 1] - self.point_starts[rings])
+        points = np.empty((point_starts[-1], 2), self.points.dtype)
+        for block, members in blocks_of(point_starts):
+            points[members] = self.points.take(take_runs(self.point_starts, rings[block])[0], axis=0)
+        return Outlines(ring_starts, point_starts, self.holes[rings], points)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

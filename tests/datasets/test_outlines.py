@@ -44,7 +44,7 @@ def counts_of(mask):
 def packed(counts):
     text = ""
     for place, count in enumerate(counts):
-        number = count - counts[place - 2] * (place > 2)
+        number = count - counts[place - 2] if place > 2 else count
         while not -16 <= number < 16:
             text, number = text + chr(48 + 32 + number % 32), number >> 5
         text += chr(48 + number % 32)
@@ -184,6 +184,19 @@ def test_run_lengths_give_exactly_their_pixels(tmp_path, spell, seed):
         np.testing.assert_array_equal(filled(data, index), mask)
 
 
+@pytest.mark.parametrize("spell", [list, packed])
+def test_runs_of_any_length_give_exactly_their_pixels(tmp_path, spell):
+    """Also runs of no pixel, and runs that end with a column or go over several."""
+    random = np.random.default_rng(0)
+    cuts = [np.sort(random.integers(2000 // step + 1, size=60)) * step for step in (1, 8, 20, 40, 100) * 3]
+    runs = [np.diff([0, *each, 2000]).tolist() for each in cuts]
+    path = json_with(tmp_path, *({"size": [40, 50], "counts": spell(counts)} for counts in runs))
+    data = open_dataset(path, task="segment", strict=True)
+    for index, counts in enumerate(runs):
+        mask = np.repeat(np.arange(len(counts)) % 2, counts).reshape(50, 40).T
+        np.testing.assert_array_equal(filled(data, index), mask)
+
+
 def test_run_lengths_keep_only_corners_and_their_order(tmp_path):
     square = {"size": [40, 50], "counts": [2 * 40 + 10, 4, 0, 6, *[30, 10] * 7, 20 + 40 * 40]}
     data = open_dataset(json_with(tmp_path, square, [flat(TRIANGLE)]), task="segment", strict=True)
@@ -203,9 +216,12 @@ def test_run_lengths_keep_only_corners_and_their_order(tmp_path):
         ({"size": [50, 40], "counts": [5, 1995]}, "its size", False),
         ({"size": [40, 50], "counts": [5, 10**30]}, "add up", False),
         ({"size": [40, 50], "counts": [2005, -5]}, "add up", False),
+        ({"size": [40, 50], "counts": [2000, *[2**62] * 4]}, "add up", False),  # they do in 64 bits
         ({"size": [40, 50], "counts": [2000]}, "no pixel", False),
         ({"size": [40, 50], "counts": "not é"}, "packed", False),
         ({"size": [40, 50], "counts": ""}, "packed", False),
+        ({"size": [40, 50], "counts": packed([5, 1995])[:-1]}, "packed", False),
+        ({"size": [40, 50], "counts": "o" * 20 + "0"}, "packed", False),
         ([], "no outline", True),
         (None, "no outline", True),
         ([flat(LEFT), [1, 2, 3, 4]], "under three points", True),
@@ -217,6 +233,18 @@ def test_bad_segmentation_costs_at_most_its_annotation(tmp_path, bad, cause, kep
     (problem,) = map(str, data.problems)
     assert cause in problem and "number 2" in problem
     assert len(data.boxes) == 2 + kept and rings(data, 1 + kept) == [list(map(list, TRIANGLE))]
+
+
+@pytest.mark.parametrize("block", [1, 5, 16])
+def test_points_are_worked_on_in_blocks_of_any_size(tmp_path, monkeypatch, block):
+    monkeypatch.setattr("gpumosaic.datasets.instances._BLOCK", block)
+    in_line = [(2, 2), (10, 10), (30, 30)]
+    shapes = [[LEFT, RIGHT], [in_line], [TRIANGLE], [MIDDLE, TRIANGLE, LEFT], [in_line[::-1]], [RIGHT]]
+    path = json_with(tmp_path, *(list(map(flat, parts)) for parts in shapes), bbox=None)
+    data = read(path, task="segment")
+    assert [problem.cause for problem in data.problems] == ["the polygon has no area"] * 2
+    kept = [[list(map(list, part)) for part in shapes[index]] for index in (0, 2, 3, 5)]
+    assert [rings(data, index) for index in range(len(data.boxes))] == kept
 
 
 def test_records_take_outlines_in_every_form(tmp_path):

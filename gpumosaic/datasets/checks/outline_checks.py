@@ -9,7 +9,7 @@ from gpumosaic.datasets.checks.draft import BOX, PLACE
 from gpumosaic.datasets.checks.rows import Rows
 from gpumosaic.datasets.geometry.boxes import are_convex, least_rectangle
 from gpumosaic.datasets.geometry.run_lengths import Rings, RunLengths, trace
-from gpumosaic.datasets.instances import Outlines, starts_from_counts
+from gpumosaic.datasets.instances import Outlines, blocks_of, starts_from_counts
 from gpumosaic.datasets.limits import MAX_POINTS_PER_OBJECT
 from gpumosaic.datasets.options import OUTLINE_TASKS
 from gpumosaic.datasets.problems import summarise
@@ -81,10 +81,11 @@ def _trace_masks(rows: Rows) -> None:
             rows.draft.reject_row(image, place, "the run-length mask is unusable", "Export it again.", str(error))
             continue
         points = rings.points if rows.draft.notation.pixels else rings.points / rows.image_sizes[image]
-        objects.points.frombytes(points.astype(np.float32).tobytes())
+        objects.points.frombytes(points.astype(np.float32, copy=False).tobytes())
         objects.ring_rows.extend([row] * len(rings.lengths))
-        objects.ring_lengths.extend(rings.lengths.tolist())
-        objects.holes.extend(rings.holes.tolist())
+        objects.ring_lengths.frombytes(rings.lengths.tobytes())
+        objects.holes.frombytes(rings.holes.tobytes())
+    objects.masks.clear()
 
 
 def _rings_of(mask: RunLengths, width: int, height: int) -> Rings:
@@ -101,11 +102,12 @@ def _gathered(rows: Rows) -> Outlines:
     objects = rows.draft.objects
     owners, lengths = np.frombuffer(objects.ring_rows, np.int64), np.frombuffer(objects.ring_lengths, np.int64)
     points = np.frombuffer(objects.points, np.float32).reshape(-1, 2)
+    starts = starts_from_counts(lengths)
     if rows.draft.notation.pixels:
-        points /= np.repeat(rows.units(owners).clip(1).astype(np.float32), lengths, axis=0)
-    rings = Outlines(
-        np.arange(len(owners) + 1), starts_from_counts(lengths), np.frombuffer(objects.holes, bool), points
-    )
+        units = rows.units(owners).clip(1).astype(np.float32)
+        for block, members in blocks_of(starts):
+            points[members] /= np.repeat(units[block], lengths[block], axis=0)
+    rings = Outlines(np.arange(len(owners) + 1), starts, np.frombuffer(objects.holes, bool), points)
     if (np.diff(owners) < 0).any():
         rings = rings.take(np.argsort(owners, kind="stable"))
     return replace(rings, ring_starts=starts_from_counts(np.bincount(owners, minlength=len(rows))))
@@ -132,12 +134,12 @@ def _hulls(outlines: Outlines) -> np.ndarray:
 
 def _are_flat(outlines: Outlines, hulls: np.ndarray) -> np.ndarray:
     """The triangles that fan out from each ring's first point add up without their signs, so a figure 8 has area."""
-    spokes = np.repeat(outlines.points[outlines.point_starts[:-1]], np.diff(outlines.point_starts), axis=0)
-    spokes -= outlines.points
-    doubled_areas = np.zeros(len(spokes), np.float32)
-    doubled_areas[1:] = spokes[:-1, 0] * spokes[1:, 1]
-    doubled_areas[1:] -= spokes[:-1, 1] * spokes[1:, 0]
-    total = _over_points(np.add, np.abs(doubled_areas, out=doubled_areas), outlines)
+    firsts, lengths = outlines.point_starts[:-1], np.diff(outlines.point_starts)
+    doubled_areas = np.zeros(len(outlines.points), np.float32)
+    for block, members in blocks_of(outlines.point_starts):
+        spokes = outlines.points[members] - np.repeat(outlines.points[firsts[block]], lengths[block], axis=0)
+        doubled_areas[members][1:] = np.abs(spokes[:-1, 0] * spokes[1:, 1] - spokes[:-1, 1] * spokes[1:, 0])
+    total = _over_points(np.add, doubled_areas, outlines)
     return total <= _THINNEST * (hulls[:, 2:] - hulls[:, :2]).sum(axis=1)
 
 
