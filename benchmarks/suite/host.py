@@ -60,5 +60,5 @@ def opening(setting: Setting) -> Findings:
     results = {f"`gpumosaic check` on {len(setting.photos.data):,} photographs": f"{time.perf_counter() - start:.1f} s"}
     for row in [] if setting.quick else generated.measure(coco_tasks=("detect", "segment")):
         name = "{format}, {images:,} images, {boxes:,} objects, {task}".format(**row)
-        results[name] = "{wall_s:.1f} s; {peak_mb:,.0f} MB at the peak, {index_mb:.0f} MB kept".format(**row)
+        results[name] = "{wall_s:.1f} s; {peak_mb:,.0f} MB at the peak, {index_mb:,.0f} MB kept".format(**row)
     return Findings(results)
