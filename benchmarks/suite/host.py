@@ -52,7 +52,8 @@ def weights(setting: Setting) -> Findings:
 
 @part("host-opening", "Opening a dataset")
 def opening(setting: Setting) -> Findings:
-    """Generated datasets, each time in a new process. The timed open found its files in the page cache."""
+    """Generated datasets, each time in a new process. The timed open found its files in the page cache. COCO's objects
+    are ovals: polygons of 25 points, or as masks the packed run lengths of 11,003 such ovals in turn."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "gpumosaic", "check", setting.photos.folder / "images"]
     if (checked := subprocess.run(command, capture_output=True, text=True)).returncode > 1:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 16  # members, roughly
 
 
 def starts_from_counts(counts: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def trace(mask: RunLengths) -> Rings:
     else:
         try:
             counts = np.array(mask.counts, np.int64)
-        except OverflowError:
+        except OverflowError:  # no image has such a run: the check below refuses it
             counts = np.zeros(0, np.int64)
     if not tracing.add_up_to(counts, height * width):
         raise ValueError(f"the runs do not add up to {width} x {height} pixels")
