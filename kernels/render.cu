@@ -25,7 +25,8 @@ constexpr float MOST_TAPS = 64.0f, TAP_SLACK = 0.01f;  // as in backends/cpu/war
 #if __CUDA_ARCH__ >= 1000
 constexpr int RESIDENT_BLOCKS = 4;
 #else
-constexpr int RESIDENT_BLOCKS = STENCILS || TONES || FILTERED ? 4 : GENERAL ? 5 : 8;
+// With every feature at once, NVRTC 13.5 spills for sm_80 under the cap of 4.
+constexpr int RESIDENT_BLOCKS = STENCILS && TONES ? 3 : STENCILS || TONES || FILTERED ? 4 : GENERAL ? 5 : 8;
 #endif
 
 struct Normalisation {
